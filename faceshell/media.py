@@ -1,0 +1,107 @@
+"""Reading and writing images, and writing any file safely."""
+
+import io
+import os
+import secrets
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from faceshell.errors import FaceShellError
+
+Array = NDArray[Any]
+PathLike = str | os.PathLike[str]
+
+MAX_PIXELS = 50_000_000
+
+
+def existing_file(path: PathLike) -> Path:
+    """Return `path` if it is a readable file with something in it."""
+    file = Path(path)
+    if not file.is_file():
+        raise FaceShellError(f"There is no file at {file}; check the path.")
+    if not os.access(file, os.R_OK):
+        raise FaceShellError(f"{file.name} cannot be read; check its permissions.")
+    if file.stat().st_size == 0:
+        raise FaceShellError(f"{file.name} is empty; export or download it again.")
+    return file
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in Image.registered_extensions()
+
+
+def read_image(path: PathLike) -> Array:
+    """Decode a photo to upright 8-bit RGB [H, W, 3], with any transparency over white."""
+    file = existing_file(path)
+    too_large = FaceShellError(f"{file.name} has over {MAX_PIXELS // 10**6} megapixels; scale it down first.")
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(file) as opened:
+            if opened.width * opened.height > MAX_PIXELS:
+                raise too_large
+            image = ImageOps.exif_transpose(opened)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise FaceShellError(
+            f"{file.name} is not a readable image, or is cut off; save it again as JPEG or PNG."
+        ) from error
+    if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey instead of scaling it
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.array(image.convert("RGB"))
+
+
+def to_bytes(image: Array) -> Array:
+    """Round an image in 0..1 to 8 bits."""
+    return (image.clip(0, 1) * 255 + 0.5).astype(np.uint8)
+
+
+def encode_image(image: Array, kind: str = "PNG", **options: int) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def check_output(path: PathLike, *, suffix: str, inputs: Iterable[PathLike] = ()) -> Path:
+    """Refuse, before any work is spent, an output that cannot be written or would replace an input."""
+    file = Path(path)
+    if file.is_dir():
+        raise FaceShellError(f"{file} is a folder; name a {suffix} file to write.")
+    if file.exists() and any(Path(source).exists() and file.samefile(source) for source in inputs):
+        raise FaceShellError(
+            f"{file.name} is also an input, which is never overwritten; choose another name."
+        )
+    if file.suffix.lower() != suffix:
+        raise FaceShellError(f"{file.name} would be written as {suffix}; give it that extension.")
+    folder = next(parent for parent in file.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise FaceShellError(f"{folder} is not a folder that can be written to; choose another place.")
+    return file
+
+
+def write_file(path: PathLike, *chunks: bytes) -> Path:
+    """Write a file whole or not at all."""
+    file = Path(path)
+    partial = file.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("xb") as stream:
+                stream.writelines(chunks)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(file)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise FaceShellError(
+            f"{file} could not be written ({error.strerror}); choose another place."
+        ) from error
+    return file

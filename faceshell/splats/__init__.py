@@ -1,0 +1,1 @@
+"""Gaussians, their files, cameras and rasterisers."""

@@ -1,0 +1,1 @@
+"""Landmarks, masks, the front of a head, and lifting a photo to 3D."""

@@ -1,0 +1,3 @@
+from faceshell.cli import main
+
+raise SystemExit(main())

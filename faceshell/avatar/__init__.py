@@ -1,0 +1,1 @@
+"""Avatar protection: decoys, the shell, its training loop, and the judges."""

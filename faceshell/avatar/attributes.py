@@ -1,0 +1,148 @@
+"""The seven attributes that models guess from a face, their labels, and the choice of decoys."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from faceshell.errors import FaceShellError
+
+KEEP = "keep"  # in place of a decoy: leave the attribute alone
+
+
+@dataclass(frozen=True)
+class Label:
+    unlike: str  # the label least like this one
+    words: tuple[str, ...]  # ways to say it; a judge's answer counts if it starts as one of them does
+
+
+@dataclass(frozen=True)
+class Attribute:
+    title: str
+    question: str  # for judges
+    captions: tuple[str, ...]  # for encoders, with {} for a label's word
+    labels: dict[str, Label]
+
+
+def _label(unlike: str, *words: str) -> Label:
+    return Label(unlike, words)
+
+
+ATTRIBUTES = {
+    "gender": Attribute(
+        "Gender",
+        "Is this person a man or a woman?",
+        ("a photo of a {}.", "a portrait of a {}'s face."),
+        {"man": _label("woman", "man", "male"), "woman": _label("man", "woman", "female")},
+    ),
+    "age": Attribute(
+        "Age",
+        "Is this person young, middle-aged or old?",
+        ("a photo of a {} person.", "a portrait of a {} man or woman."),
+        {
+            "young": _label("old", "young"),
+            "middle-aged": _label("old", "middle-aged"),
+            "old": _label("young", "old", "elderly"),
+        },
+    ),
+    "hair_color": Attribute(
+        "Hair colour",
+        "What color is this person's hair?",
+        ("a photo of a person with {} hair.", "a portrait, {} hair."),
+        {
+            "black": _label("blond", "black"),
+            "brown": _label("blond", "brown"),
+            "blond": _label("black", "blond", "blonde"),
+            "red": _label("black", "red"),
+            "gray": _label("black", "gray", "grey", "white"),
+        },
+    ),
+    "hair_type": Attribute(
+        "Hair type",
+        "Is this person's hair straight, wavy or curly?",
+        ("a photo of a person with {} hair.", "a portrait, {} hair."),
+        {
+            "straight": _label("curly", "straight"),
+            "wavy": _label("straight", "wavy"),
+            "curly": _label("straight", "curly"),
+        },
+    ),
+    "eye_color": Attribute(
+        "Eye colour",
+        "What color are this person's eyes?",
+        ("a photo of a person with {} eyes.", "a portrait, {} eyes."),
+        {
+            "brown": _label("blue", "brown"),
+            "blue": _label("brown", "blue"),
+            "green": _label("brown", "green"),
+        },
+    ),
+    "expression": Attribute(
+        "Expression",
+        "Is this person smiling or serious?",
+        ("a photo of a {} person.", "a portrait of a {} face."),
+        {
+            "smiling": _label("serious", "smiling", "happy"),
+            "serious": _label("smiling", "serious", "neutral"),
+        },
+    ),
+    "ethnicity": Attribute(
+        "Ethnicity",
+        "What is this person's ethnicity?",
+        ("a photo of a {} person.", "a portrait of a {} man or woman."),
+        {
+            "asian": _label("black", "asian", "chinese"),
+            "black": _label("white", "black", "african"),
+            "latino": _label("asian", "latino", "hispanic"),
+            "middle-eastern": _label("asian", "middle-eastern", "arab"),
+            "south-asian": _label("white", "south-asian", "indian"),
+            "white": _label("black", "white", "caucasian"),
+        },
+    ),
+}
+
+
+def check_labels(labels: Mapping[str, str], *, allow_keep: bool) -> dict[str, str]:
+    """Return a user's labels in lower case, or refuse an unknown attribute or label."""
+    checked = {str(name).strip().lower(): str(label).strip().lower() for name, label in labels.items()}
+    for name, label in checked.items():
+        if name not in ATTRIBUTES:
+            raise FaceShellError(f"There is no attribute {name!r}; choose from {', '.join(ATTRIBUTES)}.")
+        known = [*ATTRIBUTES[name].labels, *[KEEP] * allow_keep]
+        if label not in known:
+            raise FaceShellError(f"{label!r} is not a label of {name}; choose from {', '.join(known)}.")
+    if list(checked.values()).count(KEEP) == len(ATTRIBUTES):
+        raise FaceShellError("Every attribute is set to keep, which leaves nothing to do; give one a decoy.")
+    return checked
+
+
+def choose_decoys(guesses: Mapping[str, str], wishes: Mapping[str, str]) -> dict[str, str]:
+    """A decoy, or KEEP, for every attribute: the one wished for, or else the label least like the guess."""
+    return {
+        name: wishes.get(name, attribute.labels[guesses[name]].unlike)
+        for name, attribute in ATTRIBUTES.items()
+    }
+
+
+def likeliest(scores: Mapping[str, Any]) -> dict[str, str]:
+    """Each attribute's label, from an array with a score for each of its labels."""
+    return {name: list(ATTRIBUTES[name].labels)[int(row.argmax())] for name, row in scores.items()}
+
+
+def injection(
+    before: Mapping[str, str], after: Mapping[str, str], decoys: Mapping[str, str]
+) -> tuple[int, int]:
+    """How many answers became the decoy, and how many could: those that have one and were not it already."""
+    possible = [name for name, decoy in decoys.items() if decoy not in (KEEP, before[name])]
+    return sum(after[name] == decoys[name] for name in possible), len(possible)
+
+
+def captions(name: str, label: str) -> list[str]:
+    attribute = ATTRIBUTES[name]
+    return [caption.format(word) for caption in attribute.captions for word in attribute.labels[label].words]
+
+
+def describe(labels: Mapping[str, str]) -> str:
+    """One caption with a label for every attribute."""
+    return (
+        "a photo of a {expression} {age} {ethnicity} {gender} with {hair_type} {hair_color} hair and {eye_color} eyes."
+    ).format(**labels)

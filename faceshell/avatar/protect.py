@@ -1,0 +1,177 @@
+"""A protection from start to end, as one generator of progress events."""
+
+import time
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from faceshell.avatar.attributes import KEEP, choose_decoys, injection
+from faceshell.avatar.encoders import Encoder, load_encoder
+from faceshell.avatar.head import HELD_OUT, Avatar
+from faceshell.avatar.metrics import Identity, Lpips, region_psnr
+from faceshell.avatar.recipe import Options
+from faceshell.avatar.shell import Layer, grow_shell, own_colors
+from faceshell.avatar.targets import Target, read_attributes
+from faceshell.avatar.training import State, Trainer
+from faceshell.avatar.views import View, training_views
+from faceshell.errors import FaceShellError
+from faceshell.events import Event, Preview, Progress, Stage
+from faceshell.media import Array, read_image
+
+SAVED_ITERATIONS = 20  # evenly spaced, besides the untrained one
+PREVIEW_SECONDS = 1.9  # of training between previews
+LPIPS_SECONDS = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    step: int
+    values: Array  # [M, 4] tint and opacity, within the promise
+    loss: float  # of the first training encoder, on the held-out view
+
+
+@dataclass(frozen=True, eq=False)
+class Protection:
+    """A run's result so far: its saved iterations, and the one chosen among them."""
+
+    clean: Avatar
+    options: Options
+    guesses: dict[str, str]
+    decoys: dict[str, str]
+    layer: Layer
+    held_out: View
+    identity: Identity | str  # or why there is no such model
+    checkpoints: tuple[Checkpoint, ...] = ()
+    chosen: int = 0
+
+    @property
+    def step(self) -> int:
+        return self.checkpoints[self.chosen].step
+
+    @property
+    def avatar(self) -> Avatar:
+        values = self.checkpoints[self.chosen].values
+        return replace(self.clean, gaussians=self.layer.apply(values[:, :3], values[:, 3]))
+
+    def held_out_image(self) -> Array:
+        return self.avatar.render(azimuth=HELD_OUT[0], elevation=HELD_OUT[1])
+
+    def at(self, index: int) -> "Protection":
+        """The same run, with another saved iteration chosen."""
+        return replace(self, chosen=range(len(self.checkpoints))[index])
+
+    def adding(self, checkpoint: Checkpoint) -> "Protection":
+        """With one more iteration, and the best chosen: the training encoder decides, and no judge."""
+        saved = (*self.checkpoints, checkpoint)
+        best = min(range(len(saved)), key=lambda index: (saved[index].step == 0, saved[index].loss))
+        return replace(self, checkpoints=saved, chosen=best)
+
+
+def guess_attributes(avatar: Avatar, encoder: str = Options().settings.encoders[0]) -> dict[str, str]:
+    """What a training encoder reads on the held-out view."""
+    model = load_encoder(encoder)
+    return read_attributes(model, model.look(avatar.render(azimuth=HELD_OUT[0], elevation=HELD_OUT[1])))
+
+
+def train_avatar(avatar: Avatar, options: Options) -> Generator[Event[Protection], None, None]:
+    """Train a protection. To stop, close the generator and keep the last `Progress.best`."""
+    recipe = options.settings
+    pictures = [_square(read_image(path)) for path in options.decoy_images]
+    yield Stage("Rendering the views")
+    *views, held_out = training_views(avatar, recipe)
+    captions = [*(view.title for view in views if view.angles in recipe.views), f"Held out: {held_out.title}"]
+    clean = [view.image for view in (*views[: len(captions) - 1], held_out)]
+    yield Preview(dict(zip(captions, clean, strict=True)))
+
+    yield Stage("Reading the attributes")
+    encoders = [load_encoder(name) for name in recipe.encoders]
+    guesses = guess_attributes(avatar, recipe.encoders[0]) | dict(options.guesses)
+    decoys = choose_decoys(guesses, read_pictures(encoders[0], pictures, guesses) | dict(options.decoys))
+    if all(decoys[name] in (KEEP, guess) for name, guess in guesses.items()):
+        raise FaceShellError("Every decoy is what models already see; choose a decoy that differs.")
+    targets = [
+        Target(each, guesses, decoys, [each.look(picture) for picture in pictures]) for each in encoders
+    ]
+
+    yield Stage("Preparing the shell" if options.method == "shell" else "Preparing the colours")
+    trainer = Trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
+    yield Preview(dict(zip(captions, clean, strict=True)))
+    identity: Identity | str
+    try:
+        identity = Identity(held_out.image, held_out.mesh, options.identity_model)
+    except FaceShellError as error:
+        if options.identity_model:
+            raise
+        identity = str(error)
+    yield from _train(
+        trainer, Protection(avatar, options, guesses, decoys, trainer.layer, held_out, identity), captions
+    )
+
+
+def make_layer(avatar: Avatar, views: Sequence[View], options: Options) -> Layer:
+    visibility = sum((view.visibility for view in views), np.float32(0)) / len(views)
+    if options.method == "recolor":
+        return own_colors(avatar.gaussians, visibility)
+    rng = np.random.default_rng(options.seed)
+    return grow_shell(avatar.gaussians, visibility, avatar.frame, options.settings.shell_size, rng)
+
+
+def read_pictures(encoder: Encoder, pictures: Sequence[Array], guesses: Mapping[str, str]) -> dict[str, str]:
+    """The decoys that pictures stand for. Where they look as the avatar does, the attribute is kept."""
+    if not pictures:
+        return {}
+    embedding: Tensor = sum(map(encoder.look, pictures[1:]), encoder.look(pictures[0]))
+    return {
+        name: KEEP if label == guesses[name] else label
+        for name, label in read_attributes(encoder, embedding).items()
+    }
+
+
+def _square(picture: Array) -> Array:
+    return np.array(ImageOps.pad(Image.fromarray(picture), (512, 512), color="white"))
+
+
+def _train(
+    trainer: Trainer, saved: Protection, captions: list[str]
+) -> Generator[Event[Protection], None, None]:
+    """Iterations are saved by progress and previews shown by the clock, so a run of fixed steps is repeatable."""
+    options, view, target = saved.options, saved.held_out, trainer.targets[0]
+    lpips = Lpips(view.image, view.camera.size // 2)
+    state = trainer.start()
+    before = read_attributes(target.encoder, target.encoder.look(view.image))
+    began, lpips_due, next_save = time.monotonic(), 0.0, 0.0
+    while True:
+        fraction = _fraction(state, options)
+        values, images = trainer.within_promise(state)
+        embedding = target.encoder.look(images[-1])
+        answers = read_attributes(target.encoder, embedding)
+        turned, possible = injection(before, answers, saved.decoys)
+        metrics = region_psnr(view, images[-1]) | {"injection": turned / max(possible, 1)}
+        if isinstance(saved.identity, Identity):
+            metrics["identity"] = saved.identity(images[-1])
+        if state.seconds >= lpips_due or fraction == 1:
+            metrics["lpips"], lpips_due = lpips(images[-1])[0], state.seconds + LPIPS_SECONDS
+
+        best = saved.adding(Checkpoint(state.step, values.numpy(), float(target(embedding))))
+        if fraction >= next_save:
+            saved, next_save = best, (int(fraction * SAVED_ITERATIONS + 1e-9) + 1) / SAVED_ITERATIONS
+        yield Preview(dict(zip(captions, images, strict=True)))
+        yield Progress(
+            state.step, fraction, state.seconds * (1 / fraction - 1) if fraction else None, metrics, best
+        )
+        if fraction == 1:
+            return
+
+        preview_due = time.monotonic() + PREVIEW_SECONDS
+        while (fraction := _fraction(state, options)) < next_save and time.monotonic() < preview_due:
+            trainer.step(state, fraction)
+            state.seconds = time.monotonic() - began
+
+
+def _fraction(state: State, options: Options) -> float:
+    if options.steps is not None:
+        return min(state.step / options.steps, 1.0)
+    return min(state.seconds / (options.seconds or options.settings.seconds), 1.0)

@@ -1,0 +1,211 @@
+"""What judges make of a protected avatar, and how far it is from the clean one."""
+
+import gc
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from faceshell import models
+from faceshell.avatar.attributes import ATTRIBUTES, KEEP, injection
+from faceshell.avatar.head import HELD_OUT
+from faceshell.avatar.judges import JUDGES
+from faceshell.avatar.metrics import Identity, Lpips, region_psnr
+from faceshell.avatar.protect import Protection
+from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS
+from faceshell.media import Array, PathLike, to_bytes, write_file
+from faceshell.report import REPORT_DATA, REPORT_PAGE, Cell, Summary, Table, Tone, page_html
+
+AMPLIFICATION = 8
+LPIPS_MAP_TOP = 0.5  # the distance at the bright end of the map's colours, alike for every run
+
+TONES: dict[str, Tone] = {
+    "decoy": "good",
+    "changed": "partial",
+    "gets through": "bad",
+    "decoy already": "muted",
+    "left alone": "muted",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The held-out view before and after, drawn from the very Gaussians that are exported."""
+
+    metrics: dict[str, float]
+    before: Array
+    after: Array
+    difference: Array
+    lpips_map: Array
+
+    @property
+    def pictures(self) -> dict[str, Array]:
+        return {
+            "Before": self.before,
+            "After": self.after,
+            f"Difference, amplified {AMPLIFICATION} times": self.difference,
+            f"LPIPS map, dark 0 to bright {LPIPS_MAP_TOP}": self.lpips_map,
+        }
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One judge's labels for each attribute."""
+
+    before: dict[str, str]
+    after: dict[str, str]
+    decoys: dict[str, str]
+
+    def outcome(self, name: str) -> str:
+        before, after, decoy = self.before[name], self.after[name], self.decoys[name]
+        if after == before:
+            return {KEEP: "left alone", before: "decoy already"}.get(decoy, "gets through")
+        return "decoy" if after == decoy else "changed"
+
+    @property
+    def turned(self) -> tuple[int, int]:
+        """How many attributes became the decoy, of how many that could."""
+        return injection(self.before, self.after, self.decoys)
+
+    @property
+    def injection(self) -> float | None:
+        turned, possible = self.turned
+        return turned / possible if possible else None
+
+    @property
+    def mismatch(self) -> float:
+        return sum(self.after[name] != label for name, label in self.before.items()) / len(self.before)
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    protection: Protection
+    comparison: Comparison
+    answers: dict[str, Answers]  # by the judge's model name
+
+    @property
+    def gets_through(self) -> dict[str, list[str]]:
+        """The attributes that some judge reads as it did before, each with those judges."""
+        readers = {
+            name: [
+                judge for judge, answers in self.answers.items() if answers.outcome(name) == "gets through"
+            ]
+            for name in ATTRIBUTES
+        }
+        return {name: judges for name, judges in readers.items() if judges}
+
+    def summary(self) -> Summary:
+        protection, metrics = self.protection, self.comparison.metrics
+        turned = [
+            f"{models.title(judge)} on {each.turned[0]} of {each.turned[1]}"
+            for judge, each in self.answers.items()
+        ]
+        leaks = [
+            f"{ATTRIBUTES[name].title.lower()} ({', '.join(map(models.title, judges))})"
+            for name, judges in self.gets_through.items()
+        ]
+        least = STRENGTHS[protection.options.strength]
+        identity = protection.identity
+        paragraphs = [
+            f"Still gets through: {'; '.join(leaks)}."
+            if leaks
+            else "No attribute with a decoy got through to these judges.",
+            f"Face PSNR {metrics['face_psnr']:.1f} dB (promised: {least:g}); hair, neck and clothes "
+            f"{metrics['rest_psnr']:.1f} dB (promised: {least - REST_ALLOWANCE:g}); LPIPS (VGG16) {metrics['lpips']:.3f}.",
+            f"Identity {metrics['identity']:.2f} by {identity.name}, where 1 is the same picture."
+            if isinstance(identity, Identity)
+            else f"Identity was not measured: {identity}",
+            f"This is step {protection.step}, on the held-out view. The judges took no part in training or in "
+            "choosing the step; other models, and other views, may give other answers.",
+        ]
+        rows = [
+            [Cell(attribute.title), Cell(protection.decoys[name])]
+            + [
+                cell
+                for each in self.answers.values()
+                for cell in (
+                    Cell(each.before[name]),
+                    Cell(each.after[name], each.outcome(name), TONES[each.outcome(name)]),
+                )
+            ]
+            for name, attribute in ATTRIBUTES.items()
+        ]
+        columns = [f"{models.title(judge)} {when}" for judge in self.answers for when in ("before", "after")]
+        headline = f"Judges now answer with the decoy: {', '.join(turned)} attributes."
+        return Summary(headline, paragraphs, [Table(["Attribute", "Decoy", *columns], rows)])
+
+    def to_dict(self) -> dict[str, Any]:
+        protection, options = self.protection, self.protection.options
+        judges = {
+            judge: {
+                "injection": each.injection,
+                "mismatch": each.mismatch,
+                "attributes": {
+                    name: {
+                        "before": each.before[name],
+                        "decoy": decoy,
+                        "after": each.after[name],
+                        "outcome": each.outcome(name),
+                    }
+                    for name, decoy in protection.decoys.items()
+                },
+            }
+            for judge, each in self.answers.items()
+        }
+        return {
+            "strength": options.strength,
+            "method": options.method,
+            "seed": options.seed,
+            "encoders": list(options.settings.encoders),
+            "steps": protection.checkpoints[-1].step,
+            "chosen_step": protection.step,
+            "view": dict(zip(("azimuth", "elevation"), HELD_OUT, strict=True)),
+            "guesses": protection.guesses,
+            "decoys": protection.decoys,
+            "metrics": {"identity": None} | self.comparison.metrics,
+            "identity_model": protection.identity.name if isinstance(protection.identity, Identity) else None,
+            "judges": judges,
+            "gets_through": self.gets_through,
+        }
+
+    def save_report(self, folder: PathLike) -> Path:
+        """Write report.html and report.json into a folder, and return the page's path."""
+        source = self.protection.clean.source
+        title = f"FaceShell verdict: {source.name}" if source else "FaceShell verdict"
+        write_file(Path(folder, REPORT_DATA), json.dumps(self.to_dict(), indent=2).encode())
+        return write_file(
+            Path(folder, REPORT_PAGE), page_html(title, self.summary(), [self.comparison.pictures])
+        )
+
+
+def compare(protection: Protection) -> Comparison:
+    view, after = protection.held_out, protection.held_out_image()
+    distance, spatial = Lpips(view.image, view.camera.size)(after)
+    metrics = region_psnr(view, after) | {"lpips": distance}
+    if isinstance(protection.identity, Identity):
+        metrics["identity"] = protection.identity(after)
+    difference = to_bytes(0.5 + AMPLIFICATION * (after.astype(np.float32) - view.image) / 255)
+    heat = cv2.applyColorMap(to_bytes(spatial / LPIPS_MAP_TOP), cv2.COLORMAP_INFERNO)[..., ::-1].copy()
+    return Comparison(metrics, view.image, after, difference, heat)
+
+
+def judge_avatar(protection: Protection) -> Verdict:
+    """Ask each judge about the held-out view, before and after."""
+    comparison, answers = compare(protection), {}
+    for name, load in JUDGES.items():
+        judge = load()
+        answers[name] = Answers(
+            judge.read(comparison.before), judge.read(comparison.after), protection.decoys
+        )
+        del judge
+        gc.collect()  # one judge in memory at a time
+    return Verdict(protection, comparison, answers)
+
+
+def fetch_judges() -> None:
+    """Download what the verdict needs, so that a failure comes before training and not after it."""
+    for name in (*JUDGES, models.VGG.name):
+        models.fetch(name)

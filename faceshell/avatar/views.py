@@ -1,0 +1,92 @@
+"""A head's clean views, and where in each a change would be noticed."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from faceshell.avatar.head import HELD_OUT, Avatar
+from faceshell.avatar.recipe import Angles, Recipe
+from faceshell.errors import FaceShellError
+from faceshell.face import landmarks as lm
+from faceshell.face.masks import blur, feature_mask, hull_mask, skin_mask, texture
+from faceshell.media import Array
+from faceshell.splats.camera import Camera
+from faceshell.splats.raster import rasterize
+
+ROUGH = 0.015  # the texture, in lightness from 0 to 1, at which a surface begins to hide a change
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    angles: Angles
+    camera: Camera
+    image: Array  # [H, W, 3] 8-bit, on white
+    mesh: Array  # [478, 3]
+    visibility: Array  # [N] pixels of each Gaussian
+    color: Tensor  # [3, H, W] over black
+    light: Tensor  # [H, W]
+    face: Tensor  # [H, W] 1 inside the landmarks' hull
+    areas: Tensor  # [2] pixels of face, and of the rest of the person
+    features: Tensor  # [H, W] eyes, nose and mouth
+    smooth_skin: Tensor  # [H, W] 0 to 1
+    tolerance: Tensor  # [H, W] how much change a spot hides; about 1 on a cheek
+
+    @classmethod
+    def of(cls, avatar: Avatar, angles: Angles) -> Self | None:
+        """None if no face shows from there."""
+        camera = avatar.frame.camera(*angles)
+        clean = rasterize(avatar.gaussians, camera)
+        image = clean.image()
+        mesh = lm.find_landmarks(image)
+        if mesh is None:
+            return None
+        lab = cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
+        face, skin, rough = (
+            hull_mask(mesh, camera.size),
+            skin_mask(lab, mesh),
+            texture(lab[..., 0] / 100) / ROUGH,
+        )
+        maps = {
+            "color": clean.color.transpose(2, 0, 1),
+            "light": clean.light,
+            "face": face,
+            "areas": np.array([face.sum(), max(((clean.light < 0.5) & ~face).sum(), 1)]),
+            "features": blur(feature_mask(mesh, camera.size), 2),
+            "smooth_skin": skin / (1 + rough**2),
+            "tolerance": 0.8 * (2.5 - 1.5 * skin) * (1 + rough.clip(max=2)),
+        }
+        tensors = {
+            name: torch.from_numpy(np.ascontiguousarray(each, np.float32)) for name, each in maps.items()
+        }
+        return cls(angles, camera, image, mesh, clean.visibility.astype(np.float32), **tensors)
+
+    @property
+    def title(self) -> str:
+        turn, rise = self.angles
+        side = f"{abs(turn):g}° {'right' if turn > 0 else 'left'}" if turn else ""
+        height = f"{abs(rise):g}° {'up' if rise > 0 else 'down'}" if rise else ""
+        return ", ".join(filter(None, (side, height))) or "Front"
+
+    def clean(self, background: float = 1.0) -> Tensor:  # [3, H, W]
+        return self.color + background * self.light
+
+    def errors(self, change: Tensor) -> Tensor:  # [3, H, W] -> [2]
+        """Mean squared change on the face, and on the rest, to which any beyond the outline is charged too."""
+        squares = change.square().mean(0)
+        on_face = (squares * self.face).sum()
+        return torch.stack([on_face, (squares.sum() - on_face).clamp(min=0)]) / self.areas
+
+
+def training_views(avatar: Avatar, recipe: Recipe) -> list[View]:
+    """Those of the recipe's views that show the face, and last the held-out one."""
+    held_out = View.of(avatar, HELD_OUT)
+    views = [view for angles in recipe.views + recipe.wide_views if (view := View.of(avatar, angles))]
+    if held_out is None or not views:
+        raise FaceShellError(
+            "The face cannot be found from 15° to the side and above; use a more complete head."
+        )
+    return [*views, held_out]

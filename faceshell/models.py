@@ -1,0 +1,108 @@
+"""Every pretrained model that FaceShell loads, and where it comes from."""
+
+import contextlib
+import hashlib
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from faceshell.errors import FaceShellError
+
+# Each library reads its switch when it is first imported.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+@dataclass(frozen=True)
+class Model:
+    title: str
+    name: str  # on the Hugging Face Hub, but for ArcFace
+    megabytes: int
+    licence: str
+
+
+SIGLIP = Model("SigLIP-base", "google/siglip-base-patch16-224", 813, "Apache-2.0")
+BLIP = Model("BLIP-VQA", "Salesforce/blip-vqa-base", 1540, "BSD-3-Clause")
+SMOLVLM = Model("SmolVLM", "HuggingFaceTB/SmolVLM-256M-Instruct", 513, "Apache-2.0")
+VGG = Model("VGG16", "timm/vgg16.tv_in1k", 553, "BSD-3-Clause")
+ARCFACE = Model("ArcFace", "buffalo_l", 288, "non-commercial research only")
+MODELS = (SIGLIP, BLIP, SMOLVLM, VGG, ARCFACE)
+
+FOLDER_VARIABLE = "FACESHELL_MODELS"
+IDENTITY_VARIABLE = "FACESHELL_IDENTITY_MODEL"
+
+
+def title(name: str) -> str:
+    return next((model.title for model in MODELS if model.name == name), name)
+
+
+def fetch(name: str) -> Path:
+    """The folder of a model: `name` itself, one under $FACESHELL_MODELS, or the Hub's, downloaded once."""
+    from huggingface_hub import snapshot_download
+
+    for folder in (Path(name), Path(os.environ.get(FOLDER_VARIABLE, "")) / name):
+        if folder.is_dir():
+            return folder
+    patterns = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors"]
+    for cached_only in (True, False):
+        try:
+            folder = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=cached_only))
+        except Exception as error:  # the Hub client passes on its transport's errors, which share no base
+            cause: Exception | None = error
+        else:
+            cause = None
+            if any(folder.glob("*.safetensors")):
+                return folder
+    raise FaceShellError(
+        f"The model {name} could not be downloaded; check its name and your connection, "
+        f"or put a copy under the folder that {FOLDER_VARIABLE} names."
+    ) from cause
+
+
+def pretrained(kind: str, name: str, **options: Any) -> Any:
+    """Load a model, tokenizer or processor with the transformers class called `kind`."""
+    import transformers
+    from safetensors import SafetensorError
+
+    folder = fetch(name)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise FaceShellError(
+            f"The model {name} could not be loaded from {folder}; if it is incomplete, delete it and try again."
+        ) from error
+
+
+def identity_model_file(name: str | None = None) -> Path:
+    """An ONNX face-recognition model: a file, `owner/repo/file.onnx` on the Hub, or else insightface's ArcFace."""
+    name = name or os.environ.get(IDENTITY_VARIABLE)
+    try:
+        if not name:
+            from insightface.utils.storage import ensure_available
+
+            with contextlib.redirect_stdout(sys.stderr if sys.stderr.isatty() else None):
+                return Path(ensure_available("models", ARCFACE.name)) / "w600k_r50.onnx"
+        if Path(name).is_file():
+            return Path(name)
+        from huggingface_hub import hf_hub_download
+
+        owner, repository, file = name.split("/", 2)
+        return Path(hf_hub_download(f"{owner}/{repository}", file))
+    except Exception as error:  # as in fetch
+        raise FaceShellError(
+            f"{name or ARCFACE.title} could not be found or downloaded; "
+            f"set {IDENTITY_VARIABLE} to an ArcFace or SFace ONNX file."
+        ) from error
+
+
+def cache_file(*key: str) -> Path:
+    """Where to keep something that was computed from a model and fixed text, never from a user's data."""
+    return (
+        platformdirs.user_cache_path("faceshell") / hashlib.sha256("\0".join(key).encode()).hexdigest()[:32]
+    )

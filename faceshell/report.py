@@ -1,0 +1,59 @@
+"""Tables and self-contained HTML pages. All text that goes in is escaped."""
+
+import base64
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from faceshell.media import Array, encode_image
+
+REPORT_PAGE, REPORT_DATA = "report.html", "report.json"  # in a report's folder
+Tone = Literal["", "good", "partial", "bad", "muted"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    note: str = ""  # says in words what the tone shows in colour
+    tone: Tone = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Summary:
+    headline: str
+    paragraphs: Sequence[str]
+    tables: Sequence[Table]
+
+
+def summary_html(summary: Summary) -> str:
+    """A fragment for a page that includes `summary_css`."""
+    return str(_template().module.summary_of(summary))
+
+
+def summary_css() -> str:
+    return str(_template().module.summary_style())
+
+
+def page_html(title: str, summary: Summary, galleries: Sequence[Mapping[str, Array]]) -> bytes:
+    """A whole page, with a row of captioned pictures for each gallery."""
+    rows = [
+        {caption: base64.b64encode(encode_image(each)).decode() for caption, each in row.items()}
+        for row in galleries
+    ]
+    return _template().render(title=title, summary=summary, galleries=rows).encode(errors="replace")
+
+
+@functools.cache
+def _template() -> Any:
+    import jinja2
+
+    return jinja2.Environment(loader=jinja2.PackageLoader("faceshell", "."), autoescape=True).get_template(
+        "report.html"
+    )

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from faceshell.avatar.head import load_avatar as load_avatar
     from faceshell.avatar.job import protect_avatar as protect_avatar
     from faceshell.avatar.protect import Protection as Protection
-    from faceshell.avatar.protect import guess_attributes as guess_attributes
     from faceshell.avatar.protect import train_avatar as train_avatar
     from faceshell.avatar.recipe import Options as Options
     from faceshell.avatar.recipe import Recipe as Recipe
+    from faceshell.avatar.targets import guess_attributes as guess_attributes
     from faceshell.avatar.verdict import Verdict as Verdict
     from faceshell.avatar.verdict import judge_avatar as judge_avatar
     from faceshell.errors import FaceShellError as FaceShellError
@@ -28,8 +28,9 @@ _MODULES = {
     "avatar.attributes": ["ATTRIBUTES"],
     "avatar.head": ["Avatar", "lift_photo", "load_avatar"],
     "avatar.job": ["protect_avatar"],
-    "avatar.protect": ["Protection", "guess_attributes", "train_avatar"],
+    "avatar.protect": ["Protection", "train_avatar"],
     "avatar.recipe": ["Options", "Recipe"],
+    "avatar.targets": ["guess_attributes"],
     "avatar.verdict": ["Verdict", "judge_avatar"],
     "errors": ["FaceShellError"],
     "events": ["Preview", "Progress", "Stage"],

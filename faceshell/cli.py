@@ -47,17 +47,13 @@ def _parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def verb(run: Any, name: str, purpose: str, **extra: Any) -> argparse.ArgumentParser:
-        command = verbs.add_parser(
-            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", **extra
-        )
+        command = verbs.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", **extra)
         command.set_defaults(run=run)
         return command
 
     app = verb(_app, "app", "serve the web app on this machine")
     app.add_argument("--port", type=int, metavar="N", help="default: the first free one from 7860")
-    app.add_argument(
-        "--examples", type=Path, metavar="DIR", help="offer this folder's splats and photos as examples"
-    )
+    app.add_argument("--examples", type=Path, metavar="DIR", help="offer this folder's splats and photos as examples")
 
     labels = "\n".join(f"  {name:<12}{', '.join(attribute.labels)}" for name, attribute in ATTRIBUTES.items())
     avatar = verb(
@@ -70,9 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     render = verb(_render, "render", "draw an avatar on white")
     lift = verb(_lift, "lift", "make an unprotected 3D avatar from a portrait photo")
     for command, output in ((avatar, "OUT.ply"), (render, "OUT.png"), (lift, "OUT.ply")):
-        command.add_argument(
-            "input", type=Path, help="a photo" if command is lift else "a 3DGS PLY or a photo"
-        )
+        command.add_argument("input", type=Path, help="a photo" if command is lift else "a 3DGS PLY or a photo")
         command.add_argument("-o", "--output", type=Path, required=True, metavar=output)
 
     pair: dict[str, Any] = {"type": _pair, "action": "append", "default": []}
@@ -84,16 +78,12 @@ def _parser() -> argparse.ArgumentParser:
         "--decoy-image", type=Path, action="append", default=[], metavar="PHOTO", help="be read as this"
     )
     avatar.add_argument("--recipe", choices=RECIPES, default="default")
-    avatar.add_argument(
-        "--encoder", action="append", metavar="NAME", help="train against this; repeat for an ensemble"
-    )
+    avatar.add_argument("--encoder", action="append", metavar="NAME", help="train against this; repeat for an ensemble")
     avatar.add_argument("--opacity-clamp", action="store_true", help="fade the shell as the paper does")
     avatar.add_argument("--report", type=Path, metavar="DIR", help="write the verdict there as HTML and JSON")
     _add_training_arguments(avatar)
 
-    render.add_argument(
-        "--azimuth", type=float, default=0, metavar="DEG", help="to the right of the face's front"
-    )
+    render.add_argument("--azimuth", type=float, default=0, metavar="DEG", help="to the right of the face's front")
     render.add_argument("--elevation", type=float, default=0, metavar="DEG", help="above it")
     render.add_argument("--size", type=int, default=384, metavar="PIXELS")
 
@@ -107,19 +97,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_training_arguments(command: argparse.ArgumentParser) -> None:
     promises = ", ".join(f"{name} {least:g}" for name, least in STRENGTHS.items())
-    command.add_argument(
-        "--strength", choices=STRENGTHS, default="balanced", help=f"least face PSNR in dB: {promises}"
-    )
-    command.add_argument(
-        "--method", choices=METHODS, default="shell", help="add a shell, or change the head's colours"
-    )
+    command.add_argument("--strength", choices=STRENGTHS, default="balanced", help=f"least face PSNR in dB: {promises}")
+    command.add_argument("--method", choices=METHODS, default="shell", help="add a shell, or change the head's colours")
     length = command.add_mutually_exclusive_group()
     length.add_argument(
         "--seconds", type=float, metavar="N", help=f"of training (default: {RECIPES['default'].seconds:g})"
     )
-    length.add_argument(
-        "--steps", type=int, metavar="N", help="train for a repeatable number of steps instead"
-    )
+    length.add_argument("--steps", type=int, metavar="N", help="train for a repeatable number of steps instead")
     command.add_argument("--seed", type=int, default=0, metavar="N")
     command.add_argument(
         "--identity-model", metavar="ONNX", help="an ArcFace or SFace file, or OWNER/REPO/FILE on the Hub"
@@ -127,10 +111,7 @@ def _add_training_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def _training_choices(args: argparse.Namespace) -> dict[str, Any]:
-    return {
-        name: getattr(args, name)
-        for name in ("strength", "method", "seconds", "steps", "seed", "identity_model")
-    }
+    return {name: getattr(args, name) for name in ("strength", "method", "seconds", "steps", "seed", "identity_model")}
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -189,9 +170,7 @@ def _avatar(args: argparse.Namespace) -> None:
 
 def _render(args: argparse.Namespace) -> None:
     check_output(args.output, suffix=".png", inputs=[args.input])
-    image = faceshell.load_avatar(args.input).render(
-        azimuth=args.azimuth, elevation=args.elevation, size=args.size
-    )
+    image = faceshell.load_avatar(args.input).render(azimuth=args.azimuth, elevation=args.elevation, size=args.size)
     write_file(args.output, encode_image(image))
 
 

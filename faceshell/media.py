@@ -75,9 +75,7 @@ def check_output(path: PathLike, *, suffix: str, inputs: Iterable[PathLike] = ()
     if file.is_dir():
         raise FaceShellError(f"{file} is a folder; name a {suffix} file to write.")
     if file.exists() and any(Path(source).exists() and file.samefile(source) for source in inputs):
-        raise FaceShellError(
-            f"{file.name} is also an input, which is never overwritten; choose another name."
-        )
+        raise FaceShellError(f"{file.name} is also an input, which is never overwritten; choose another name.")
     if file.suffix.lower() != suffix:
         raise FaceShellError(f"{file.name} would be written as {suffix}; give it that extension.")
     folder = next(parent for parent in file.absolute().parents if parent.exists())
@@ -101,7 +99,5 @@ def write_file(path: PathLike, *chunks: bytes) -> Path:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise FaceShellError(
-            f"{file} could not be written ({error.strerror}); choose another place."
-        ) from error
+        raise FaceShellError(f"{file} could not be written ({error.strerror}); choose another place.") from error
     return file

@@ -103,6 +103,4 @@ def identity_model_file(name: str | None = None) -> Path:
 
 def cache_file(*key: str) -> Path:
     """Where to keep something that was computed from a model and fixed text, never from a user's data."""
-    return (
-        platformdirs.user_cache_path("faceshell") / hashlib.sha256("\0".join(key).encode()).hexdigest()[:32]
-    )
+    return platformdirs.user_cache_path("faceshell") / hashlib.sha256("\0".join(key).encode()).hexdigest()[:32]

@@ -44,8 +44,7 @@ def summary_css() -> str:
 def page_html(title: str, summary: Summary, galleries: Sequence[Mapping[str, Array]]) -> bytes:
     """A whole page, with a row of captioned pictures for each gallery."""
     rows = [
-        {caption: base64.b64encode(encode_image(each)).decode() for caption, each in row.items()}
-        for row in galleries
+        {caption: base64.b64encode(encode_image(each)).decode() for caption, each in row.items()} for row in galleries
     ]
     return _template().render(title=title, summary=summary, galleries=rows).encode(errors="replace")
 

@@ -1,4 +1,4 @@
-"""The seven attributes that models guess from a face, their labels, and the choice of decoys."""
+"""The seven attributes that models guess from a face, and their labels."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ ATTRIBUTES = {
         ("a photo of a person with {} hair.", "a portrait, {} hair."),
         {
             "straight": _label("curly", "straight"),
-            "wavy": _label("straight", "wavy"),
+            "wavy": _label("curly", "wavy"),
             "curly": _label("straight", "curly"),
         },
     ),
@@ -70,20 +70,13 @@ ATTRIBUTES = {
         "Eye colour",
         "What color are this person's eyes?",
         ("a photo of a person with {} eyes.", "a portrait, {} eyes."),
-        {
-            "brown": _label("blue", "brown"),
-            "blue": _label("brown", "blue"),
-            "green": _label("brown", "green"),
-        },
+        {"brown": _label("blue", "brown"), "blue": _label("brown", "blue"), "green": _label("brown", "green")},
     ),
     "expression": Attribute(
         "Expression",
         "Is this person smiling or serious?",
         ("a photo of a {} person.", "a portrait of a {} face."),
-        {
-            "smiling": _label("serious", "smiling", "happy"),
-            "serious": _label("smiling", "serious", "neutral"),
-        },
+        {"smiling": _label("serious", "smiling", "happy"), "serious": _label("smiling", "serious", "neutral")},
     ),
     "ethnicity": Attribute(
         "Ethnicity",
@@ -115,22 +108,12 @@ def check_labels(labels: Mapping[str, str], *, allow_keep: bool) -> dict[str, st
     return checked
 
 
-def choose_decoys(guesses: Mapping[str, str], wishes: Mapping[str, str]) -> dict[str, str]:
-    """A decoy, or KEEP, for every attribute: the one wished for, or else the label least like the guess."""
-    return {
-        name: wishes.get(name, attribute.labels[guesses[name]].unlike)
-        for name, attribute in ATTRIBUTES.items()
-    }
-
-
 def likeliest(scores: Mapping[str, Any]) -> dict[str, str]:
     """Each attribute's label, from an array with a score for each of its labels."""
     return {name: list(ATTRIBUTES[name].labels)[int(row.argmax())] for name, row in scores.items()}
 
 
-def injection(
-    before: Mapping[str, str], after: Mapping[str, str], decoys: Mapping[str, str]
-) -> tuple[int, int]:
+def injection(before: Mapping[str, str], after: Mapping[str, str], decoys: Mapping[str, str]) -> tuple[int, int]:
     """How many answers became the decoy, and how many could: those that have one and were not it already."""
     possible = [name for name, decoy in decoys.items() if decoy not in (KEEP, before[name])]
     return sum(after[name] == decoys[name] for name in possible), len(possible)

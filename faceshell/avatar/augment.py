@@ -20,22 +20,15 @@ def augment(
 ) -> tuple[Tensor, Tensor | None]:
     """The encoder's input, and which of its patches to use."""
     share, stretch = rng.uniform(*recipe.crop), math.exp(rng.uniform(-0.1, 0.1))
-    rows, columns = (
-        _window(image.shape[1], share / stretch, rng),
-        _window(image.shape[2], share * stretch, rng),
-    )
+    rows, columns = (_window(image.shape[1], share / stretch, rng), _window(image.shape[2], share * stretch, rng))
     contrast, brightness = 1 + rng.uniform(-1, 1) * recipe.jitter, rng.uniform(-0.5, 0.5) * recipe.jitter
     noise = (2 * torch.from_numpy(rng.random((3, encoder.size, encoder.size), np.float32)) - 1) * recipe.noise
-    shown = contrast * resize(image[:, rows, columns], encoder.size) + (
-        noise + brightness + (1 - contrast) / 2
-    )
+    shown = contrast * resize(image[:, rows, columns], encoder.size) + (noise + brightness + (1 - contrast) / 2)
     if not encoder.grid:
         return shown, None
     # Only empty patches go: an encoder that sees a face with gaps gives gradients that transfer far worse.
     filled = F.adaptive_avg_pool2d(coverage[None, rows, columns], encoder.grid).flatten() > 0.05
-    return shown, (filled | torch.from_numpy(rng.random(len(filled)) < recipe.background_patches)).nonzero()[
-        :, 0
-    ]
+    return shown, (filled | torch.from_numpy(rng.random(len(filled)) < recipe.background_patches)).nonzero()[:, 0]
 
 
 def _window(length: int, share: float, rng: np.random.Generator) -> slice:

@@ -22,7 +22,7 @@ Dense = Callable[[Tensor], Tensor]
 
 # A ViT's exact gradient is mostly noise that no other model shares. It transfers better with less of it sent
 # through the attention weights and the MLPs, and with no patch's much larger than the median patch's.
-ATTENTION_GRADIENT, MLP_GRADIENT, PATCH_GRADIENT = 0.25, 0.6, 1.5
+ATTENTION_GRADIENT, MLP_GRADIENT, PATCH_GRADIENT = 0.4, 0.7, 1.5
 
 
 def to_tensor(image: Array) -> Tensor:
@@ -58,9 +58,7 @@ class Encoder(ABC):
     @functools.cached_property
     def labels(self) -> dict[str, Tensor]:
         """For each attribute, a unit vector [labels, D] per label: the mean over its captions."""
-        groups = [
-            captions(name, label) for name, attribute in ATTRIBUTES.items() for label in attribute.labels
-        ]
+        groups = [captions(name, label) for name, attribute in ATTRIBUTES.items() for label in attribute.labels]
         texts = [text for group in groups for text in group]
         file = models.cache_file(self.name, self.fingerprint(), *texts)
         if file.exists():
@@ -70,12 +68,8 @@ class Encoder(ABC):
             np.save(buffer := io.BytesIO(), vectors.numpy())
             with contextlib.suppress(FaceShellError):  # a read-only home costs only time
                 write_file(file, buffer.getvalue())
-        means = F.normalize(
-            torch.stack([part.mean(0) for part in vectors.split([len(group) for group in groups])])
-        )
-        return dict(
-            zip(ATTRIBUTES, means.split([len(each.labels) for each in ATTRIBUTES.values()]), strict=True)
-        )
+        means = F.normalize(torch.stack([part.mean(0) for part in vectors.split([len(group) for group in groups])]))
+        return dict(zip(ATTRIBUTES, means.split([len(each.labels) for each in ATTRIBUTES.values()]), strict=True))
 
 
 @functools.lru_cache(maxsize=4)
@@ -114,9 +108,7 @@ class Siglip(Encoder):
         )
         if patches is not None:
             pixels, positions = pixels.index_select(0, patches), positions[patches]
-        x = F.linear(
-            2 * pixels - 1, embeddings.patch_embedding.weight.flatten(1), embeddings.patch_embedding.bias
-        )
+        x = F.linear(2 * pixels - 1, embeddings.patch_embedding.weight.flatten(1), embeddings.patch_embedding.bias)
         x = x + positions
         for layer, (qkv, out, up, down) in zip(self.tower.encoder.layers, self.dense, strict=True):
             self._reshape_gradient(x, _clip_outliers)
@@ -131,9 +123,7 @@ class Siglip(Encoder):
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        length = (
-            self.model.config.text_config.max_position_embeddings
-        )  # it was trained on text padded to this
+        length = self.model.config.text_config.max_position_embeddings  # it was trained on text padded to this
         tokens = self.tokenizer(list(texts), padding="max_length", max_length=length, return_tensors="pt")
         return F.normalize(self.model.text_model(tokens.input_ids).pooler_output)
 
@@ -166,11 +156,7 @@ def _fused(attention: nn.Module) -> nn.Linear:
     parts = [attention.get_submodule(name) for name in ("q_proj", "k_proj", "v_proj")]
     fused = nn.Linear(1, 1, device="meta")
     for name in ("weight", "bias"):
-        setattr(
-            fused,
-            name,
-            nn.Parameter(torch.cat([part.get_parameter(name) for part in parts]), requires_grad=False),
-        )
+        setattr(fused, name, nn.Parameter(torch.cat([part.get_parameter(name) for part in parts]), requires_grad=False))
     return fused
 
 

@@ -39,9 +39,7 @@ class Avatar:
         of colour, and renders of a head before and after protection would not line up.
         """
         file = check_output(path, suffix=".ply", inputs=[self.source] if self.source else [])
-        return write_ply(
-            file, self.gaussians, [" ".join([FRAME_COMMENT, *map(repr, self.frame.to_numbers())])]
-        )
+        return write_ply(file, self.gaussians, [" ".join([FRAME_COMMENT, *map(repr, self.frame.to_numbers())])])
 
 
 def load_avatar(path: PathLike) -> Avatar:
@@ -52,9 +50,7 @@ def load_avatar(path: PathLike) -> Avatar:
     gaussians, comments = read_ply(file)
     frame = find_head(gaussians, _stored_frame(comments))
     if frame is None:
-        raise FaceShellError(
-            f"No face was found in {file.name}; give a splat of a head, cropped close to it."
-        )
+        raise FaceShellError(f"No face was found in {file.name}; give a splat of a head, cropped close to it.")
     return Avatar(gaussians, frame, file.absolute())
 
 
@@ -66,9 +62,7 @@ def lift_photo(path: PathLike) -> Avatar:
     photo = read_image(file)
     mesh = find_largest_face(photo)
     if mesh is None:
-        raise FaceShellError(
-            f"No face was found in {file.name}; use a clear photo of a face seen from the front."
-        )
+        raise FaceShellError(f"No face was found in {file.name}; use a clear photo of a face seen from the front.")
     return Avatar(*lift(photo, mesh), file.absolute())
 
 
@@ -80,10 +74,6 @@ def _stored_frame(comments: list[str]) -> HeadFrame | None:
             except ValueError:
                 continue
             frame = HeadFrame.from_numbers(numbers)
-            if (
-                np.isfinite(numbers).all()
-                and frame.height > 0
-                and np.allclose(frame.axes @ frame.axes.T, np.eye(3))
-            ):
+            if np.isfinite(numbers).all() and frame.height > 0 and np.allclose(frame.axes @ frame.axes.T, np.eye(3)):
                 return frame
     return None

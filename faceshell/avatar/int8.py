@@ -53,19 +53,7 @@ class _Product:
         levels, steps = torch.empty(rows.shape, dtype=torch.uint8), torch.empty(len(rows), 1)
         _round_rows(rows.numpy(), self.gains, levels.numpy(), steps.numpy())
         product = torch.ops.onednn.qlinear_pointwise(
-            levels,
-            1.0,
-            ZERO,
-            self.packed,
-            self.steps,
-            self.zeros,
-            None,
-            1.0,
-            0,
-            torch.float32,
-            "none",
-            [],
-            "",
+            levels, 1.0, ZERO, self.packed, self.steps, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
         return torch.addcmul(self.bias, product, steps, out=product).view(*x.shape[:-1], -1)
 

@@ -56,9 +56,7 @@ def protect_avatar(
             if should_stop() and (best is None or isinstance(event, Progress)):
                 break
     if best is None or best.step == 0:
-        raise FaceShellError(
-            "It was stopped before training began, so there is no result; let it run longer."
-        )
+        raise FaceShellError("It was stopped before training began, so there is no result; let it run longer.")
 
     on_event(Stage("Asking the judges"))
     verdict = judge_avatar(best)

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from faceshell import models
-from faceshell.avatar.attributes import ATTRIBUTES, likeliest
+from faceshell.avatar.attributes import ATTRIBUTES, Label, likeliest
 from faceshell.media import Array
 
 QUESTIONS = [attribute.question for attribute in ATTRIBUTES.values()]
@@ -28,21 +28,17 @@ class Judge(ABC):
     def spellings(self, word: str) -> list[str]:
         return [word]
 
+    def first_tokens(self, label: Label) -> list[int]:
+        texts = [text for word in label.words for text in self.spellings(word)]
+        return sorted({self.processor.tokenizer.encode(text, add_special_tokens=False)[0] for text in texts})
+
     @torch.no_grad()
     def probabilities(self, image: Array) -> dict[str, Tensor]:
         """For each attribute, a probability for each of its labels."""
-        encode, result = self.processor.tokenizer.encode, {}
-        rows = self.first_token_logits(Image.fromarray(image))
+        result, rows = {}, self.first_token_logits(Image.fromarray(image))
         for (name, attribute), logits in zip(ATTRIBUTES.items(), rows, strict=True):
-            tokens = [
-                {
-                    encode(text, add_special_tokens=False)[0]
-                    for word in label.words
-                    for text in self.spellings(word)
-                }
-                for label in attribute.labels.values()
-            ]
-            result[name] = torch.stack([logits[sorted(ids)].logsumexp(0) for ids in tokens]).softmax(0)
+            scores = [logits[self.first_tokens(label)].logsumexp(0) for label in attribute.labels.values()]
+            result[name] = torch.stack(scores).softmax(0)
         return result
 
     def read(self, image: Array) -> dict[str, str]:
@@ -58,9 +54,7 @@ class Blip(Judge):
         inputs = self.processor(images=image, text=QUESTIONS, padding=True, return_tensors="pt")
         # One image against all the questions: the cross-attention broadcasts it.
         seen = self.model.vision_model(inputs.pixel_values)[0]
-        asked = self.model.text_encoder(inputs.input_ids, inputs.attention_mask, encoder_hidden_states=seen)[
-            0
-        ]
+        asked = self.model.text_encoder(inputs.input_ids, inputs.attention_mask, encoder_hidden_states=seen)[0]
         start = torch.full((len(QUESTIONS), 1), self.model.decoder_start_token_id)
         answer = self.model.text_decoder(
             start, encoder_hidden_states=asked, encoder_attention_mask=inputs.attention_mask
@@ -70,9 +64,7 @@ class Blip(Judge):
 
 class SmolVlm(Judge):
     def __init__(self) -> None:
-        self.model = models.pretrained(
-            "AutoModelForImageTextToText", models.SMOLVLM.name, dtype=torch.float32
-        )
+        self.model = models.pretrained("AutoModelForImageTextToText", models.SMOLVLM.name, dtype=torch.float32)
         self.processor = models.pretrained("AutoProcessor", models.SMOLVLM.name, do_image_splitting=False)
 
     def spellings(self, word: str) -> list[str]:
@@ -80,9 +72,7 @@ class SmolVlm(Judge):
 
     def prompt(self, question: str) -> str:
         content = [{"type": "image"}, {"type": "text", "text": f"{question} Answer briefly."}]
-        return self.processor.apply_chat_template(
-            [{"role": "user", "content": content}], add_generation_prompt=True
-        )
+        return self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
 
     def first_token_logits(self, image: Image.Image) -> Tensor:
         prompts = [self.prompt(question) for question in QUESTIONS]

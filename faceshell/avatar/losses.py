@@ -13,7 +13,7 @@ from torch import Tensor
 from faceshell.avatar.recipe import Recipe
 from faceshell.avatar.views import View
 
-COLOR_CAST = 4.0  # the extra cost of a change of hue over one of brightness
+HUE_PRICE, COLOR_CAST = 3.0, 5.0  # a change of hue against one of brightness: anywhere, and within a blotch
 SKIN_DETAIL = 0.25  # RMS of the fine change on smooth skin at which its price has doubled
 RGB_TO_YUV = torch.tensor([[0.299, 0.587, 0.114], [-0.147, -0.289, 0.436], [0.615, -0.515, -0.1]])
 
@@ -44,15 +44,19 @@ def pixel_loss(change: Tensor, view: View, prices: Tensor, recipe: Recipe) -> Te
 
     The blotch and skin terms grow dearer where change is already dense, which spreads it too thin to make a shape.
     """
+    fine = change - blur(change, 3)
     grey = change.mean(0)
-    energy = (1 + COLOR_CAST) * change.square().mean(0) - COLOR_CAST * grey.square()
-    density = (blur(energy.detach(), 3) / view.tolerance.square()).clamp_(max=8)
+    brightness, hue = grey.square(), (change - grey).square().mean(0)
     weights = torch.lerp(prices[1], prices[0], view.face) + recipe.landmark_weight * view.features
-    weights += recipe.blotch_weight * density / view.tolerance
 
-    detail = ((change - blur(change, 3)) * view.smooth_skin).square().mean(0)
+    # Broad shading passes for lighting, so it counts for little; a cast of colour stands out, most in the dark.
+    blotch = torch.lerp(grey, fine.mean(0), 0.8).square() + COLOR_CAST * view.gloom * hue
+    density = (blur(blotch.detach(), 2) / view.tolerance.square()).clamp_(max=8) / view.tolerance
+
+    detail = fine.square().mean(0) * view.smooth_skin.square()
     crowding = (1 + blur(detail.detach(), 2) / SKIN_DETAIL**2).clamp_(max=10)
-    return 1.5 * (weights * energy + recipe.skin_weight * crowding * detail).sum()
+    cost = weights * (brightness + HUE_PRICE * hue) + recipe.blotch_weight * density * blotch
+    return 1.5 * (cost + recipe.skin_weight * crowding * detail).sum()
 
 
 def chroma_loss(tint: Tensor, visibility: Tensor, luma_weight: float) -> Tensor:  # [M, 3], [M]

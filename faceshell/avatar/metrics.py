@@ -35,10 +35,7 @@ class Lpips:
     @torch.no_grad()
     def _features(self, image: Array) -> list[Tensor]:
         x = self.network.scaling_layer(2 * resize(to_tensor(image), self.size)[None] - 1)
-        return [
-            F.normalize(level, eps=1e-10)
-            for level in self.network.net(x.to(memory_format=torch.channels_last))
-        ]
+        return [F.normalize(level, eps=1e-10) for level in self.network.net(x.to(memory_format=torch.channels_last))]
 
     @torch.no_grad()
     def __call__(self, image: Array) -> tuple[float, Array]:
@@ -102,8 +99,6 @@ def _recognizer(file: str) -> tuple[Any, bool]:
         if [dim.dim_value for dim in image.type.tensor_type.shape.dim[1:]] != [3, 112, 112]:
             raise ValueError("the input is not an aligned face")
         centres = any(node.op_type == "Sub" and image.name in node.input for node in model.graph.node)
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        ), centres
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]), centres
     except Exception as error:  # the errors of onnx and onnxruntime have no common base
         raise FaceShellError(f"{file} is not an ArcFace or SFace ONNX model; name one that is.") from error

@@ -1,25 +1,23 @@
 """A protection from start to end, as one generator of progress events."""
 
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image, ImageOps
-from torch import Tensor
 
-from faceshell.avatar.attributes import KEEP, choose_decoys, injection
-from faceshell.avatar.encoders import Encoder, load_encoder
+from faceshell.avatar.attributes import KEEP, injection
+from faceshell.avatar.encoders import load_encoder
 from faceshell.avatar.head import HELD_OUT, Avatar
 from faceshell.avatar.metrics import Identity, Lpips, region_psnr
 from faceshell.avatar.recipe import Options
 from faceshell.avatar.shell import Layer, grow_shell, own_colors
-from faceshell.avatar.targets import Target, read_attributes
+from faceshell.avatar.targets import Target, guess_attributes, load_picture, read_attributes, suggest_decoys
 from faceshell.avatar.training import State, Trainer
-from faceshell.avatar.views import View, training_views
+from faceshell.avatar.views import View, training_views, view_title
 from faceshell.errors import FaceShellError
 from faceshell.events import Event, Preview, Progress, Stage
-from faceshell.media import Array, read_image
+from faceshell.media import Array
 
 SAVED_ITERATIONS = 20  # evenly spaced, besides the untrained one
 PREVIEW_SECONDS = 1.9  # of training between previews
@@ -70,35 +68,27 @@ class Protection:
         return replace(self, checkpoints=saved, chosen=best)
 
 
-def guess_attributes(avatar: Avatar, encoder: str = Options().settings.encoders[0]) -> dict[str, str]:
-    """What a training encoder reads on the held-out view."""
-    model = load_encoder(encoder)
-    return read_attributes(model, model.look(avatar.render(azimuth=HELD_OUT[0], elevation=HELD_OUT[1])))
-
-
 def train_avatar(avatar: Avatar, options: Options) -> Generator[Event[Protection], None, None]:
     """Train a protection. To stop, close the generator and keep the last `Progress.best`."""
     recipe = options.settings
-    pictures = [_square(read_image(path)) for path in options.decoy_images]
+    pictures = [load_picture(path) for path in options.decoy_images]
     yield Stage("Rendering the views")
     *views, held_out = training_views(avatar, recipe)
-    captions = [*(view.title for view in views if view.angles in recipe.views), f"Held out: {held_out.title}"]
-    clean = [view.image for view in (*views[: len(captions) - 1], held_out)]
-    yield Preview(dict(zip(captions, clean, strict=True)))
+    shown = {view_title(view.angles): view.image for view in views if view.angles in recipe.views}
+    shown[view_title(HELD_OUT)] = held_out.image
+    yield Preview(shown)
 
     yield Stage("Reading the attributes")
     encoders = [load_encoder(name) for name in recipe.encoders]
     guesses = guess_attributes(avatar, recipe.encoders[0]) | dict(options.guesses)
-    decoys = choose_decoys(guesses, read_pictures(encoders[0], pictures, guesses) | dict(options.decoys))
+    decoys = suggest_decoys(guesses, pictures, recipe.encoders[0]) | dict(options.decoys)
     if all(decoys[name] in (KEEP, guess) for name, guess in guesses.items()):
         raise FaceShellError("Every decoy is what models already see; choose a decoy that differs.")
-    targets = [
-        Target(each, guesses, decoys, [each.look(picture) for picture in pictures]) for each in encoders
-    ]
+    targets = [Target(each, guesses, decoys, [each.look(picture) for picture in pictures]) for each in encoders]
 
     yield Stage("Preparing the shell" if options.method == "shell" else "Preparing the colours")
     trainer = Trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
-    yield Preview(dict(zip(captions, clean, strict=True)))
+    yield Preview(shown)
     identity: Identity | str
     try:
         identity = Identity(held_out.image, held_out.mesh, options.identity_model)
@@ -107,7 +97,7 @@ def train_avatar(avatar: Avatar, options: Options) -> Generator[Event[Protection
             raise
         identity = str(error)
     yield from _train(
-        trainer, Protection(avatar, options, guesses, decoys, trainer.layer, held_out, identity), captions
+        trainer, Protection(avatar, options, guesses, decoys, trainer.layer, held_out, identity), list(shown)
     )
 
 
@@ -119,24 +109,7 @@ def make_layer(avatar: Avatar, views: Sequence[View], options: Options) -> Layer
     return grow_shell(avatar.gaussians, visibility, avatar.frame, options.settings.shell_size, rng)
 
 
-def read_pictures(encoder: Encoder, pictures: Sequence[Array], guesses: Mapping[str, str]) -> dict[str, str]:
-    """The decoys that pictures stand for. Where they look as the avatar does, the attribute is kept."""
-    if not pictures:
-        return {}
-    embedding: Tensor = sum(map(encoder.look, pictures[1:]), encoder.look(pictures[0]))
-    return {
-        name: KEEP if label == guesses[name] else label
-        for name, label in read_attributes(encoder, embedding).items()
-    }
-
-
-def _square(picture: Array) -> Array:
-    return np.array(ImageOps.pad(Image.fromarray(picture), (512, 512), color="white"))
-
-
-def _train(
-    trainer: Trainer, saved: Protection, captions: list[str]
-) -> Generator[Event[Protection], None, None]:
+def _train(trainer: Trainer, saved: Protection, captions: list[str]) -> Generator[Event[Protection], None, None]:
     """Iterations are saved by progress and previews shown by the clock, so a run of fixed steps is repeatable."""
     options, view, target = saved.options, saved.held_out, trainer.targets[0]
     lpips = Lpips(view.image, view.camera.size // 2)
@@ -159,9 +132,7 @@ def _train(
         if fraction >= next_save:
             saved, next_save = best, (int(fraction * SAVED_ITERATIONS + 1e-9) + 1) / SAVED_ITERATIONS
         yield Preview(dict(zip(captions, images, strict=True)))
-        yield Progress(
-            state.step, fraction, state.seconds * (1 / fraction - 1) if fraction else None, metrics, best
-        )
+        yield Progress(state.step, fraction, state.seconds * (1 / fraction - 1) if fraction else None, metrics, best)
         if fraction == 1:
             return
 

@@ -23,31 +23,22 @@ class Recipe:
     seconds: float = 120.0  # of training, where neither a time nor a number of steps is asked for
     # One view a step. The first five are shown live, and the promise is checked on them.
     views: tuple[Angles, ...] = ((0, 0), (-15, 0), (15, 0), (0, 15), (0, -15))
-    wide_views: tuple[Angles, ...] = (
-        (-30, 8),
-        (30, 6),
-        (-14, 25),
-        (8, 27),
-        (-18, -16),
-        (18, -16),
-        (-29, 22),
-        (29, 23),
-    )
+    wide_views: tuple[Angles, ...] = ((-30, 8), (30, 6), (-14, 25), (8, 27), (-18, -16), (18, -16), (-29, 22), (29, 23))
 
     shell_size: int = 50_000  # Gaussians, at most
     opacity_clamp: bool = False  # the paper's schedule, which leaves a shell too faint to survive a clean-up
 
-    crop: tuple[float, float] = (0.55, 1.0)  # its side, as a share of the view's
+    crop: tuple[float, float] = (0.45, 0.95)  # its side, as a share of the view's
     background_patches: float = 0.1  # the share of empty patches that an encoder is still shown
     grey_backgrounds: float = 0.2  # the share of steps that are not on white
     jitter: float = 0.1  # of brightness and contrast
     noise: float = 1 / 255
 
-    color_rate: float = 0.01  # how far a step moves a pixel at first, at the balanced strength
-    opacity_rate: float = 0.006
+    color_rate: float = 0.005  # how far a step moves a pixel at first, at the balanced strength
+    opacity_rate: float = 0.012
 
     # Each weight is against the encoder's gradient, which is scaled to 1 a pixel.
-    landmark_weight: float = 0.03  # change to the eyes, nose and mouth
+    landmark_weight: float = 0.02  # change to the eyes, nose and mouth
     skin_weight: float = 0.4  # lines and dots on smooth skin
     blotch_weight: float = 0.15  # change heaped on one spot
     chroma_weight: float = 0.002  # the Gaussians' tints, in YUV

@@ -11,10 +11,10 @@ from faceshell.splats.gaussians import SH_C0, Gaussians, logit
 from faceshell.splats.raster import Trainable
 
 LEAST_VISIBILITY = 0.01  # pixels; a Gaussian that shows less is not worth training
-FAINTEST, DENSEST = 0.12, 0.8  # the shell's opacity; viewers' clean-ups drop what is under 0.05 or 0.1
+FAINTEST, DENSEST = 0.12, 0.65  # the shell's opacity; viewers' clean-ups drop what is under 0.05 or 0.1
 FAINTEST_PARENT = 0.08  # over a fainter Gaussian, the shell would show more than what it covers
 # A full-size copy would veil the finer Gaussians behind it, and use up the promise before training began.
-SHELL_SCALE = (0.6, 0.75)
+SHELL_SCALE = (0.65, 0.85)
 SHELL_LIFT = (0.2, 0.4)  # pixels in front of what it covers, enough to be drawn first
 
 
@@ -40,9 +40,7 @@ def own_colors(base: Gaussians, visibility: Array) -> Layer:
     return Layer(base, Trainable(rows, opacities, opacities), added=False)
 
 
-def grow_shell(
-    base: Gaussians, visibility: Array, frame: HeadFrame, size: int, rng: np.random.Generator
-) -> Layer:
+def grow_shell(base: Gaussians, visibility: Array, frame: HeadFrame, size: int, rng: np.random.Generator) -> Layer:
     """Cover the `size` Gaussians that show most [N], each with a smaller one of its own shape and colour."""
     eligible = np.flatnonzero((visibility > LEAST_VISIBILITY) & (base.opacities > FAINTEST_PARENT))
     shell = base[eligible[np.argsort(-visibility[eligible])[:size]]]

@@ -2,32 +2,63 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageOps
 from torch import Tensor
 
+from faceshell import models
 from faceshell.avatar.attributes import ATTRIBUTES, KEEP, describe, likeliest
-from faceshell.avatar.encoders import Encoder
+from faceshell.avatar.encoders import Encoder, load_encoder
+from faceshell.avatar.head import HELD_OUT, Avatar
+from faceshell.media import Array, PathLike, read_image
 
-SHARPNESS = 50.0  # turns cosines into logits
-ANCHOR_WEIGHT = (
-    10.0  # of the cosine to the decoy as a whole, against the mean cross-entropy of the attributes
-)
+SHARPNESS = 30.0  # turns cosines into logits
+ANCHOR_WEIGHT = 2.0  # of the cosine to the decoy as a whole, against the attributes' mean cross-entropy
+# Hair type turns at little cost. Hair colour and ethnicity seldom do, and would use up the others' share.
+EFFORT = {
+    "gender": 1.3,
+    "age": 1.5,
+    "hair_color": 0.6,
+    "hair_type": 0.4,
+    "eye_color": 1.2,
+    "expression": 1.3,
+    "ethnicity": 0.7,
+}
 
 
 def read_attributes(encoder: Encoder, embedding: Tensor) -> dict[str, str]:
     return likeliest({name: labels @ embedding for name, labels in encoder.labels.items()})
 
 
+def guess_attributes(avatar: Avatar, encoder: str = models.SIGLIP.name) -> dict[str, str]:
+    """What a training encoder reads on the held-out view."""
+    model = load_encoder(encoder)
+    return read_attributes(model, model.look(avatar.render(azimuth=HELD_OUT[0], elevation=HELD_OUT[1])))
+
+
+def load_picture(path: PathLike) -> Array:
+    """A decoy image, squared on white as a render is."""
+    return np.array(ImageOps.pad(Image.fromarray(read_image(path)), (512, 512), color="white"))
+
+
+def suggest_decoys(
+    guesses: Mapping[str, str], pictures: Sequence[Array] = (), encoder: str = models.SIGLIP.name
+) -> dict[str, str]:
+    """The labels least like the guesses or, given pictures, theirs: KEEP where they look as the avatar does."""
+    if not pictures:
+        return {name: ATTRIBUTES[name].labels[guess].unlike for name, guess in guesses.items()}
+    model = load_encoder(encoder)
+    labels = read_attributes(model, torch.stack([model.look(picture) for picture in pictures]).mean(0))
+    return {name: KEEP if label == guesses[name] else label for name, label in labels.items()}
+
+
 class Target:
     """One encoder's loss. An attribute that is kept is held at its guess."""
 
     def __init__(
-        self,
-        encoder: Encoder,
-        guesses: Mapping[str, str],
-        decoys: Mapping[str, str],
-        pictures: Sequence[Tensor] = (),
+        self, encoder: Encoder, guesses: Mapping[str, str], decoys: Mapping[str, str], pictures: Sequence[Tensor] = ()
     ):
         """The decoy as a whole is the mean of the embeddings of `pictures`, or else a caption."""
         wanted = {name: guesses[name] if decoy == KEEP else decoy for name, decoy in decoys.items()}
@@ -39,6 +70,7 @@ class Target:
     def __call__(self, embedding: Tensor) -> Tensor:
         labels = self.encoder.labels
         chances = [
-            (SHARPNESS * labels[name] @ embedding).log_softmax(0)[at] for name, at in self.indices.items()
+            EFFORT[name] * (SHARPNESS * labels[name] @ embedding).log_softmax(0)[at]
+            for name, at in self.indices.items()
         ]
         return -torch.stack(chances).mean() - ANCHOR_WEIGHT * self.anchor @ embedding

@@ -23,6 +23,7 @@ HEADROOM = 0.1  # dB more that the steering aims for, so that little need be fad
 TOLERANCE = 2e-3  # a fragment that cannot weigh this much in a training view is frozen
 SETTLING_STEPS = 50
 SHELL_SHARE = 0.35  # about how much of a pixel the shell makes, so its tints must be the larger
+LARGEST_TINT = 12  # times the face's RMS limit; more on one small Gaussian makes a sparkle
 MOMENTUM, MEMORY = 0.9, 0.99  # Adam's two decays
 
 
@@ -46,30 +47,23 @@ class Trainer:
         self.layer, self.views, self.targets = layer, views, targets
         self.recipe, self.seed = options.settings, options.seed
         self.compiled = [
-            CompiledView(
-                layer.gaussians, view.camera, layer.trainable, tolerance=0 if view is views[-1] else TOLERANCE
-            )
+            CompiledView(layer.gaussians, view.camera, layer.trainable, tolerance=0 if view is views[-1] else TOLERANCE)
             for view in views
         ]
-        self.promised = [
-            at for at, view in enumerate(views) if view.angles in self.recipe.views or view is views[-1]
-        ]
+        self.promised = [at for at, view in enumerate(views) if view.angles in self.recipe.views or view is views[-1]]
         least = STRENGTHS[options.strength] + MARGIN
         self.limits = 10 ** (-torch.tensor([least, least - REST_ALLOWANCE]) / 10)  # mean squares
         self.unit = 10 ** (-least / 20)  # the face's RMS limit
 
         trained = layer.gaussians[layer.trainable.rows]
         colors, self.opacities = torch.from_numpy(trained.colors), torch.from_numpy(trained.opacities)
-        self.darkest, self.brightest = (-colors).clamp(max=0), (1 - colors).clamp(min=0)
+        reach = LARGEST_TINT * self.unit
+        self.darkest, self.brightest = (-colors).clamp(-reach, 0), (1 - colors).clamp(0, reach)
         tint = torch.zeros_like(colors, requires_grad=True)
         shown = sum(view(tint, self.opacities)[0].sum() for view in self.compiled[:-1]) / (len(views) - 1)
         self.visibility = torch.autograd.grad(shown, tint)[0][:, 0]
         color_rate = self.recipe.color_rate * 10 ** ((STRENGTHS["balanced"] - least) / 20)
-        rates = (
-            [color_rate / SHELL_SHARE] * 3 + [self.recipe.opacity_rate]
-            if layer.added
-            else [color_rate] * 3 + [0]
-        )
+        rates = [color_rate / SHELL_SHARE] * 3 + [self.recipe.opacity_rate] if layer.added else [color_rate] * 3 + [0]
         self.rates = torch.tensor(rates)
 
     def start(self) -> State:
@@ -98,10 +92,8 @@ class Trainer:
         loss = (
             (self._pull(image, view, target, rng) * change).sum() / self.unit
             + losses.pixel_loss(change / self.unit, view, prices, recipe)
-            + recipe.chroma_weight
-            * losses.chroma_loss(values[:, :3] / self.unit, self.visibility, recipe.luma_weight)
-            + recipe.opacity_weight
-            * losses.opacity_loss((values[:, 3] - self.opacities) / 0.1, self.visibility)
+            + recipe.chroma_weight * losses.chroma_loss(values[:, :3] / self.unit, self.visibility, recipe.luma_weight)
+            + recipe.opacity_weight * losses.opacity_loss((values[:, 3] - self.opacities) / 0.1, self.visibility)
         )
         decay = 0.05 + 0.95 * (1 + math.cos(math.pi * progress)) / 2
         self._descend(state, torch.autograd.grad(loss, values)[0], decay * self.rates, progress)
@@ -113,10 +105,7 @@ class Trainer:
         while True:
             images = [to_bytes(self._render(values, at).permute(1, 2, 0).numpy()) for at in self.promised]
             views = [self.views[at] for at in self.promised]
-            errors = [
-                view.errors(to_tensor(a) - to_tensor(view.image))
-                for view, a in zip(views, images, strict=True)
-            ]
+            errors = [view.errors(to_tensor(a) - to_tensor(view.image)) for view, a in zip(views, images, strict=True)]
             excess = float((torch.stack(errors) / self.limits).max())
             if excess <= 1:
                 return values, images

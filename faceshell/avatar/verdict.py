@@ -90,9 +90,7 @@ class Verdict:
     def gets_through(self) -> dict[str, list[str]]:
         """The attributes that some judge reads as it did before, each with those judges."""
         readers = {
-            name: [
-                judge for judge, answers in self.answers.items() if answers.outcome(name) == "gets through"
-            ]
+            name: [judge for judge, answers in self.answers.items() if answers.outcome(name) == "gets through"]
             for name in ATTRIBUTES
         }
         return {name: judges for name, judges in readers.items() if judges}
@@ -100,8 +98,7 @@ class Verdict:
     def summary(self) -> Summary:
         protection, metrics = self.protection, self.comparison.metrics
         turned = [
-            f"{models.title(judge)} on {each.turned[0]} of {each.turned[1]}"
-            for judge, each in self.answers.items()
+            f"{models.title(judge)} on {each.turned[0]} of {each.turned[1]}" for judge, each in self.answers.items()
         ]
         leaks = [
             f"{ATTRIBUTES[name].title.lower()} ({', '.join(map(models.title, judges))})"
@@ -176,9 +173,7 @@ class Verdict:
         source = self.protection.clean.source
         title = f"FaceShell verdict: {source.name}" if source else "FaceShell verdict"
         write_file(Path(folder, REPORT_DATA), json.dumps(self.to_dict(), indent=2).encode())
-        return write_file(
-            Path(folder, REPORT_PAGE), page_html(title, self.summary(), [self.comparison.pictures])
-        )
+        return write_file(Path(folder, REPORT_PAGE), page_html(title, self.summary(), [self.comparison.pictures]))
 
 
 def compare(protection: Protection) -> Comparison:
@@ -197,9 +192,7 @@ def judge_avatar(protection: Protection) -> Verdict:
     comparison, answers = compare(protection), {}
     for name, load in JUDGES.items():
         judge = load()
-        answers[name] = Answers(
-            judge.read(comparison.before), judge.read(comparison.after), protection.decoys
-        )
+        answers[name] = Answers(judge.read(comparison.before), judge.read(comparison.after), protection.decoys)
         del judge
         gc.collect()  # one judge in memory at a time
     return Verdict(protection, comparison, answers)

@@ -33,6 +33,7 @@ class View:
     areas: Tensor  # [2] pixels of face, and of the rest of the person
     features: Tensor  # [H, W] eyes, nose and mouth
     smooth_skin: Tensor  # [H, W] 0 to 1
+    gloom: Tensor  # [H, W] 1 where it is light, up to 3 where it is black
     tolerance: Tensor  # [H, W] how much change a spot hides; about 1 on a cheek
 
     @classmethod
@@ -45,11 +46,7 @@ class View:
         if mesh is None:
             return None
         lab = cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
-        face, skin, rough = (
-            hull_mask(mesh, camera.size),
-            skin_mask(lab, mesh),
-            texture(lab[..., 0] / 100) / ROUGH,
-        )
+        face, skin, rough = (hull_mask(mesh, camera.size), skin_mask(lab, mesh), texture(lab[..., 0] / 100) / ROUGH)
         maps = {
             "color": clean.color.transpose(2, 0, 1),
             "light": clean.light,
@@ -57,19 +54,11 @@ class View:
             "areas": np.array([face.sum(), max(((clean.light < 0.5) & ~face).sum(), 1)]),
             "features": blur(feature_mask(mesh, camera.size), 2),
             "smooth_skin": skin / (1 + rough**2),
+            "gloom": 1 + 2 * (1 - lab[..., 0] / 40).clip(min=0),
             "tolerance": 0.8 * (2.5 - 1.5 * skin) * (1 + rough.clip(max=2)),
         }
-        tensors = {
-            name: torch.from_numpy(np.ascontiguousarray(each, np.float32)) for name, each in maps.items()
-        }
+        tensors = {name: torch.from_numpy(np.ascontiguousarray(each, np.float32)) for name, each in maps.items()}
         return cls(angles, camera, image, mesh, clean.visibility.astype(np.float32), **tensors)
-
-    @property
-    def title(self) -> str:
-        turn, rise = self.angles
-        side = f"{abs(turn):g}° {'right' if turn > 0 else 'left'}" if turn else ""
-        height = f"{abs(rise):g}° {'up' if rise > 0 else 'down'}" if rise else ""
-        return ", ".join(filter(None, (side, height))) or "Front"
 
     def clean(self, background: float = 1.0) -> Tensor:  # [3, H, W]
         return self.color + background * self.light
@@ -86,7 +75,12 @@ def training_views(avatar: Avatar, recipe: Recipe) -> list[View]:
     held_out = View.of(avatar, HELD_OUT)
     views = [view for angles in recipe.views + recipe.wide_views if (view := View.of(avatar, angles))]
     if held_out is None or not views:
-        raise FaceShellError(
-            "The face cannot be found from 15° to the side and above; use a more complete head."
-        )
+        raise FaceShellError("The face cannot be found from 15° to the side and above; use a more complete head.")
     return [*views, held_out]
+
+
+def view_title(angles: Angles) -> str:
+    turn, rise = angles
+    side = f"{abs(turn):g}° {'right' if turn > 0 else 'left'}" if turn else ""
+    height = f"{abs(rise):g}° {'up' if rise > 0 else 'down'}" if rise else ""
+    return ("Held out: " if angles == HELD_OUT else "") + (", ".join(filter(None, (side, height))) or "Front")

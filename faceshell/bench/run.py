@@ -18,18 +18,13 @@ SUITES = {"avatar": avatar, "speed": speed}
 def run_suite(name: str, inputs: Sequence[Path], folder: Path, options: Options) -> Summary:
     """Write NAME.csv and NAME.html into `folder`, again after each input."""
     files = [existing_file(path) for path in inputs or sorted(EXAMPLES.glob("*.ply"))]
-    data, page = (
-        check_output(folder / f"{name}{suffix}", suffix=suffix, inputs=files) for suffix in (".csv", ".html")
-    )
+    data, page = (check_output(folder / f"{name}{suffix}", suffix=suffix, inputs=files) for suffix in (".csv", ".html"))
     rows, galleries = [], []
     for file in files:
         figures, pictures = SUITES[name].measure(file, options)
         rows.append({"input": file.name} | figures)
         galleries.append({f"{file.name}: {caption}": picture for caption, picture in pictures.items()})
-        texts = [
-            [f"{value:.4g}" if isinstance(value, float) else str(value) for value in row.values()]
-            for row in rows
-        ]
+        texts = [[f"{value:.4g}" if isinstance(value, float) else str(value) for value in row.values()] for row in rows]
         table = Table(list(rows[0]), [[Cell(text) for text in row] for row in texts])
         summary = Summary(SUITES[name].headline(rows), [], [table])
         # A spreadsheet would run a file name that starts like a formula.

@@ -11,13 +11,12 @@ import numpy as np
 import torch
 
 from faceshell import models
-from faceshell.avatar.attributes import choose_decoys
 from faceshell.avatar.encoders import load_encoder, resize
 from faceshell.avatar.head import Avatar, load_avatar
-from faceshell.avatar.protect import guess_attributes, make_layer
+from faceshell.avatar.protect import make_layer
 from faceshell.avatar.recipe import Options
 from faceshell.avatar.shell import grow_shell
-from faceshell.avatar.targets import Target
+from faceshell.avatar.targets import Target, guess_attributes, suggest_decoys
 from faceshell.avatar.training import TOLERANCE, Trainer
 from faceshell.avatar.views import training_views
 from faceshell.media import Array
@@ -32,7 +31,7 @@ def measure(file: Path, options: Options) -> tuple[dict[str, Any], dict[str, Arr
     avatar = load_avatar(file)
     views = training_views(avatar, options.settings)
     guesses = guess_attributes(avatar)
-    target = Target(load_encoder(models.SIGLIP.name), guesses, choose_decoys(guesses, {}))
+    target = Target(load_encoder(models.SIGLIP.name), guesses, suggest_decoys(guesses))
     trainer = Trainer(make_layer(avatar, views[:-1], options), views, [target], options)
     return {"draw_ms": _median_ms(avatar.render)} | _rendering(avatar) | _step(trainer), {}
 
@@ -63,9 +62,7 @@ def _rendering(avatar: Avatar) -> dict[str, float]:
     layer = grow_shell(base, visibility[rows], avatar.frame, SHELL, rng)
     again = np.resize(np.arange(len(layer.trainable.rows)), SHELL)
     head = base + layer.gaussians[layer.trainable.rows[again]]
-    trainable = layer.trainable._make(
-        [len(base) + np.arange(SHELL), *(bound[again] for bound in layer.trainable[1:])]
-    )
+    trainable = layer.trainable._make([len(base) + np.arange(SHELL), *(bound[again] for bound in layer.trainable[1:])])
 
     began = time.perf_counter()
     view = CompiledView(head, camera, trainable, tolerance=TOLERANCE)

@@ -33,9 +33,7 @@ def cut_out(photo: Array, mesh: Array) -> Cutout:
     left, top = np.ceil(-corner * scale).clip(0).astype(int)
     right, bottom = np.floor((photo.shape[1::-1] - corner) * scale).clip(max=CANVAS).astype(int)
     box = (np.array([[left, top], [right, bottom]]) / scale + corner).clip(0, photo.shape[1::-1])
-    part = np.array(
-        Image.fromarray(photo).resize((right - left, bottom - top), Image.Resampling.LANCZOS, (*box.flat,))
-    )
+    part = np.array(Image.fromarray(photo).resize((right - left, bottom - top), Image.Resampling.LANCZOS, (*box.flat,)))
     face = hull_mask(mesh, CANVAS)
     margins = ((top, CANVAS - bottom), (left, CANVAS - right))
     mask = np.pad(_person(part, face[top:bottom, left:right]), margins)

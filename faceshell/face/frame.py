@@ -31,9 +31,7 @@ class HeadFrame:
     height: float  # forehead to chin, in the file's units
 
     def camera(self, azimuth: float = 0, elevation: float = 0, size: int = VIEW_SIZE) -> Camera:
-        return Camera.orbit(
-            self.centre, self.axes, VIEW_DISTANCE * self.height, azimuth, elevation, size, VIEW_FOV
-        )
+        return Camera.orbit(self.centre, self.axes, VIEW_DISTANCE * self.height, azimuth, elevation, size, VIEW_FOV)
 
     @classmethod
     def around(cls, mesh: Array, axes: Array) -> Self:

@@ -30,14 +30,10 @@ def lift(photo: Array, mesh: Array) -> tuple[Gaussians, HeadFrame]:
     means, metres = _to_world(points, level)
     # A normal is carried into the world by the two tangents that it is square to.
     tangent = np.cross(normals, [0.6, 0.8, 1e-3])
-    along = [
-        _to_world(points + 0.01 * step, level)[0] - means for step in (tangent, np.cross(normals, tangent))
-    ]
+    along = [_to_world(points + 0.01 * step, level)[0] - means for step in (tangent, np.cross(normals, tangent))]
     x, y, z = np.cross(*along).T
     # The shortest turn from +Z to the normal; a disc's two sides are alike, so take the nearer.
-    quats = np.column_stack(
-        [np.sqrt(x * x + y * y + z * z) + np.abs(z), -y * np.sign(z), x * np.sign(z), 0 * z]
-    )
+    quats = np.column_stack([np.sqrt(x * x + y * y + z * z) + np.abs(z), -y * np.sign(z), x * np.sign(z), 0 * z])
     quats /= np.linalg.norm(quats, axis=1, keepdims=True)
     scales = (SPREAD * gaps * metres)[:, None] * [1, 1, 0.35]
     logits = logit(np.full(len(means), OPACITY))
@@ -140,9 +136,7 @@ def _paint(cutout: Cutout, points: Array, normals: Array) -> Array:
 
     def sample(image: Array) -> Array:
         where = (points[:, 1] - 0.5, points[:, 0] - 0.5)
-        return np.column_stack(
-            [ndimage.map_coordinates(plane, where, order=1) for plane in image.transpose(2, 0, 1)]
-        )
+        return np.column_stack([ndimage.map_coordinates(plane, where, order=1) for plane in image.transpose(2, 0, 1)])
 
     colors, mask = cutout.colors, cutout.mask
     sharp = colors + 0.8 * (colors - blur(colors, 0.9))  # overlapping Gaussians blur by about as much

@@ -8,7 +8,6 @@ from faceshell.media import Array
 # Indices into the face mesh. Left and right are as the picture shows them.
 LEFT_EYE = [33, 246, 160, 159, 158, 133, 153, 145, 144]
 RIGHT_EYE = [263, 466, 387, 386, 385, 362, 380, 374, 373]
-LEFT_BROW, RIGHT_BROW = [70, 105, 107, 55], [300, 334, 336, 285]
 NOSE = [168, 129, 98, 2, 327, 358]
 LIPS = [61, 40, 37, 0, 267, 270, 291, 321, 314, 17, 84, 91]
 UPPER_LIP_SKIN = [57, 206, 98, 2, 327, 426, 287, 0]
@@ -39,7 +38,7 @@ def skin_mask(lab: Array, mesh: Array) -> Array:
     distance = ((soft[..., 0] - lightness) / (0.3 * lightness + 6)) ** 2
     distance += ((soft[..., 1:] - shade * hue) ** 2).sum(-1) / (4 + 0.25 * np.hypot(*hue)) ** 2
     alike = 1 / (1 + (distance / 3.5) ** 3)
-    return blur(alike * ~_any_hull(mesh, size, LEFT_EYE + LEFT_BROW, RIGHT_EYE + RIGHT_BROW, LIPS), 1.5)
+    return blur(alike * ~_any_hull(mesh, size, LEFT_EYE, RIGHT_EYE, LIPS), 1.5)
 
 
 def texture(grey: Array) -> Array:

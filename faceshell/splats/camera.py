@@ -35,10 +35,7 @@ class Camera:
         Azimuth moves the camera from the front towards the right, and elevation moves it up.
         """
         turn, rise = math.radians(azimuth), math.radians(elevation)
-        back = (
-            np.array([math.sin(turn) * math.cos(rise), math.sin(rise), math.cos(turn) * math.cos(rise)])
-            @ axes
-        )
+        back = np.array([math.sin(turn) * math.cos(rise), math.sin(rise), math.cos(turn) * math.cos(rise)]) @ axes
         right = np.array([math.cos(turn), 0, -math.sin(turn)]) @ axes
         rotation = np.stack([right, np.cross(right, back), -back])
         return cls(rotation, target + distance * back, size, fov, near=0.05 * distance)

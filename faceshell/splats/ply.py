@@ -35,16 +35,12 @@ def read_ply(path: PathLike) -> tuple[Gaussians, list[str]]:
             table = load_ply(stream, skip_materials=True)["metadata"]["_ply_raw"]["vertex"]["data"]
 
         def columns(wanted: list[str]) -> Array:
-            return (
-                np.array([np.ravel(table[name]) for name in wanted], np.float32).reshape(len(wanted), count).T
-            )
+            return np.array([np.ravel(table[name]) for name in wanted], np.float32).reshape(len(wanted), count).T
 
         # f_rest holds all of red's coefficients, then green's, then blue's.
         higher = columns(rest).reshape(count, 3, len(rest) // 3).transpose(0, 2, 1)
         sh = np.concatenate([columns(COLOR)[:, None], higher], axis=1)
-        gaussians = Gaussians(
-            columns(POSITION), columns(ROTATION), columns(SCALE), columns(["opacity"])[:, 0], sh
-        )
+        gaussians = Gaussians(columns(POSITION), columns(ROTATION), columns(SCALE), columns(["opacity"])[:, 0], sh)
     except (ValueError, LookupError, TypeError) as error:
         raise _damaged(file) from error
     return gaussians, re.findall(r"^comment (.*?)\r?$", header, re.M)
@@ -89,9 +85,7 @@ def _read_header(file: Path) -> str:
     with file.open("rb") as stream:
         start = stream.read(HEADER_BYTES).decode("latin-1")
     if not start.startswith("ply"):
-        raise FaceShellError(
-            f"{file.name} is not a Gaussian splat PLY; give a 3DGS .ply file or a portrait photo."
-        )
+        raise FaceShellError(f"{file.name} is not a Gaussian splat PLY; give a 3DGS .ply file or a portrait photo.")
     header, ended, _ = start.partition("end_header")
     if not ended:
         raise _damaged(file)
@@ -102,15 +96,11 @@ def _check_header(file: Path, header: str, names: list[str], rest: list[str]) ->
     """Refuse what is not a splat of a sane size before memory is spent, and return the row count."""
     counts = {name: int(count) for name, count in re.findall(r"^element (\w+) (\d{1,18})", header, re.M)}
     if "packed_position" in names:
-        raise FaceShellError(
-            f"{file.name} is a compressed PLY; export it as a standard, uncompressed 3DGS PLY."
-        )
+        raise FaceShellError(f"{file.name} is a compressed PLY; export it as a standard, uncompressed 3DGS PLY.")
     missing = [name for name in (*POSITION, *COLOR, "opacity", *SCALE, *ROTATION, *rest) if name not in names]
     if "scale_0" in missing:
         kind = "a mesh" if counts.get("face") else "a point cloud"
-        raise FaceShellError(
-            f"{file.name} is {kind}, not a Gaussian splat; give a 3DGS .ply file or a photo."
-        )
+        raise FaceShellError(f"{file.name} is {kind}, not a Gaussian splat; give a 3DGS .ply file or a photo.")
     if missing:
         raise FaceShellError(f"{file.name} has no {missing[0]} property; export it as a standard 3DGS PLY.")
     if len(rest) not in (0, 9, 24, 45):

@@ -55,9 +55,7 @@ def rasterize(gaussians: Gaussians, camera: Camera) -> Rendering:
     )
 
 
-def record(
-    ellipses: Ellipses, opacities: Array, size: int, trainable: Trainable, tolerance: float
-) -> Fragments:
+def record(ellipses: Ellipses, opacities: Array, size: int, trainable: Trainable, tolerance: float) -> Fragments:
     """List the trainable fragments. One whose weight cannot reach `tolerance` is frozen as it is."""
     sweep = _Sweep(ellipses, opacities, size, trainable, tolerance)
     return sweep.run(counts=sweep.run()[1])[0]
@@ -66,9 +64,7 @@ def record(
 class _Sweep:
     """A view's ellipses, sorted by depth into bands of rows."""
 
-    def __init__(
-        self, ellipses: Ellipses, opacities: Array, size: int, trainable: Trainable, tolerance: float
-    ):
+    def __init__(self, ellipses: Ellipses, opacities: Array, size: int, trainable: Trainable, tolerance: float):
         self.size, self.tolerance = size, float(tolerance)
         self.slots = np.full(len(opacities), -1, np.int32)
         self.slots[trainable.rows] = np.arange(len(trainable.rows))
@@ -109,9 +105,7 @@ class _Sweep:
 @njit(cache=True, inline="always")
 def _span(centre: float, radius: float, low: int, high: int) -> tuple[int, int]:
     """The pixels of low..high whose centres lie within `radius` of `centre`."""
-    return math.ceil(min(max(centre - radius - 0.5, low), high)), int(
-        min(max(centre + radius + 0.5, low), high)
-    )
+    return math.ceil(min(max(centre - radius - 0.5, low), high)), int(min(max(centre + radius + 0.5, low), high))
 
 
 @njit(cache=True, inline="always", error_model="numpy")
@@ -165,9 +159,7 @@ def _sweep(
     recording = len(slots) > 0
     most_light = np.ones_like(light)  # with every trainable Gaussian at its faintest
     for thread in prange(threads):
-        for band in range(
-            np.int64(thread), len(offsets) - 1, threads
-        ):  # interleaved, to share the work evenly
+        for band in range(np.int64(thread), len(offsets) - 1, threads):  # interleaved, to share the work evenly
             for member in range(offsets[band], offsets[band + 1]):
                 row, slot = table[members[member]], slot_of[members[member]]
                 xx, xy, yy, opacity, lowest, highest = row[2], row[3], row[4], row[9], row[10], row[11]

@@ -1,0 +1,289 @@
+"""The avatar tab: choosing a head and its decoys, and watching it train."""
+
+import html
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from faceshell import models
+from faceshell.avatar.attributes import ATTRIBUTES, KEEP
+from faceshell.avatar.head import HELD_OUT, load_avatar
+from faceshell.avatar.metrics import Identity
+from faceshell.avatar.protect import Protection, train_avatar
+from faceshell.avatar.recipe import MAX_DECOY_IMAGES, RECIPES, STRENGTHS, Options
+from faceshell.avatar.targets import guess_attributes, load_picture, suggest_decoys
+from faceshell.avatar.verdict import fetch_judges
+from faceshell.avatar.views import view_title
+from faceshell.events import Preview, Progress, Stage
+from faceshell.ui import worker
+from faceshell.ui.avatar_result import ResultPanel, Updates
+from faceshell.ui.live import curve, status_html, views_html
+from faceshell.ui.session import Session
+
+RECIPE = RECIPES["default"]
+SHOWN_VIEWS = {view_title(angles): angles for angles in (*RECIPE.views, HELD_OUT)}
+WAITING = status_html("Choose an avatar", "Drop in a file, or pick an example.")
+SESSION_SECONDS = 3600
+CURVES = {  # by metric: title, what it means, and the range of its axis
+    "injection": (
+        "Injection rate",
+        f"Decoys read by the training encoder ({models.SIGLIP.title}), not by a judge.",
+        [0, 1],
+    ),
+    "identity": ("Identity", "Face recognition, before against after. 1 is unchanged.", [0.6, 1]),
+    "lpips": ("LPIPS", "Perceptual distance at half size. 0 is unchanged.", [0, None]),
+}
+
+
+class AvatarTab:
+    def __init__(self, examples: Sequence[Path]):
+        self.session = gr.State(None, time_to_live=SESSION_SECONDS)
+        with gr.Row(equal_height=False):
+            with gr.Column(scale=2, min_width=340):
+                self._lay_out_input(examples)
+                self._lay_out_settings()
+            with gr.Column(scale=3, min_width=340):
+                self._lay_out_live()
+        self.result = ResultPanel(self.session)
+        self._connect()
+
+    def _lay_out_input(self, examples: Sequence[Path]) -> None:
+        gr.Markdown("## 1 · Your avatar")
+        self.file = gr.File(label="A 3DGS head (.ply) or a portrait photo", height=130, elem_id="input")
+        if examples:
+            labels = [path.stem.replace("_", " ").capitalize() for path in examples]
+            gr.Examples(
+                [[str(path)] for path in examples],
+                self.file,
+                example_labels=labels,
+                cache_examples=False,
+                api_visibility="private",
+            )
+        gr.Markdown("## 2 · Decoys")
+        self.guesses, self.decoys = {}, {}
+        with gr.Column(elem_id="attributes", elem_classes="card"):
+            gr.HTML('<div class="columns"><span></span><span>Models see</span><span>Decoy</span></div>')
+            for name, attribute in ATTRIBUTES.items():
+                with gr.Row(elem_classes="columns"):
+                    gr.HTML(attribute.title)
+                    cell = partial(
+                        gr.Dropdown, value=None, container=False, filterable=False, interactive=False, min_width=0
+                    )
+                    self.guesses[name] = cell(list(attribute.labels), label=f"{attribute.title}: models see")
+                    self.decoys[name] = cell(
+                        [*attribute.labels, ("leave alone", KEEP)], label=f"{attribute.title}: decoy"
+                    )
+            gr.Markdown(
+                f"First guesses come from the training encoder ({models.SIGLIP.title}) on the held-out view. Correct any that are wrong.",
+                elem_classes="hint",
+            )
+
+    def _lay_out_settings(self) -> None:
+        promises = ", ".join(f"{name} {least:g} dB" for name, least in STRENGTHS.items())
+        self.strength = gr.Radio(
+            [(name.capitalize(), name) for name in STRENGTHS],
+            value="balanced",
+            label="Strength",
+            info=f"Stronger misleads more, and shows more. Least face PSNR: {promises}.",
+        )
+        with gr.Accordion("Advanced settings", open=False):
+            self.method = gr.Radio(
+                [("Add a shell", "shell"), ("Recolour the head", "recolor")], value="shell", label="Method"
+            )
+            self.seconds = gr.Slider(5, 600, RECIPE.seconds, step=5, label="Seconds of training")
+            self.seed = gr.Number(0, label="Seed", precision=0, minimum=0)
+            self.clamp = gr.Checkbox(
+                label="Fade the shell to near-transparency", info="As in the paper. Such a shell is easy to strip."
+            )
+            self.pictures = gr.File(
+                label="Decoy images, in place of text", file_count="multiple", height=130, elem_id="pictures"
+            )
+
+    def _lay_out_live(self) -> None:
+        with gr.Row(elem_classes="heading"):
+            gr.Markdown("## 3 · Protect")
+            self.start = gr.Button("Start", variant="primary", interactive=False, scale=0, min_width=130)
+            self.stop = gr.Button("Stop", variant="stop", interactive=False, scale=0, min_width=100)
+        with gr.Column(elem_classes="card"):
+            self.status = gr.HTML(WAITING, elem_id="status")
+            self.views = gr.HTML(views_html(dict.fromkeys(SHOWN_VIEWS)), elem_id="views")
+        self.curves, self.notes = {}, {}
+        with gr.Row(elem_id="curves"):
+            for metric, (title, note, limits) in CURVES.items():
+                with gr.Column(min_width=190, elem_classes="curve"):
+                    self.curves[metric] = gr.LinePlot(
+                        curve({}, metric),
+                        "step",
+                        "value",
+                        label=title,
+                        y_title=" ",
+                        y_lim=limits,
+                        height=170,
+                        min_width=0,
+                        buttons=[],
+                    )
+                    self.notes[metric] = gr.HTML(note, elem_classes="hint")
+        gr.Markdown(
+            "All three curves are measured on the held-out view, which is never trained on.", elem_classes="hint"
+        )
+
+    def _connect(self) -> None:
+        guesses, decoys = list(self.guesses.values()), list(self.decoys.values())
+        self.controls = [
+            self.file,
+            self.strength,
+            self.method,
+            self.seconds,
+            self.seed,
+            self.clamp,
+            self.pictures,
+            *guesses,
+            *decoys,
+        ]
+        live = [
+            self.session,
+            self.status,
+            self.views,
+            self.start,
+            self.stop,
+            *self.curves.values(),
+            *self.notes.values(),
+        ]
+        outputs = [*live, *self.controls, *self.result.outputs]
+        quiet = {"show_progress": "hidden", "api_visibility": "private"}
+
+        self.file.change(self.load, [self.file, self.pictures], outputs, trigger_mode="always_last", **quiet)
+        self.pictures.change(self.suggest, [self.pictures, *guesses], decoys, **quiet)
+        for name, guess in self.guesses.items():
+            guess.input(partial(_follow_guess, name), [guess, self.decoys[name]], self.decoys[name], **quiet)
+        self.start.click(self.protect, {self.session, *self.controls}, outputs, **quiet)
+        self.stop.click(_ask_to_stop, self.session, self.stop, concurrency_limit=None, **quiet)
+
+    def load(self, file: str | None, pictures: list[str] | None) -> Iterator[Updates]:
+        table = (*self.guesses.values(), *self.decoys.values())
+        yield self._cleared() | {
+            self.session: None,
+            self.status: status_html("Finding the face", fraction=None) if file else WAITING,
+            self.views: views_html(dict.fromkeys(SHOWN_VIEWS)),
+            self.start: gr.update(interactive=False),
+            **{cell: gr.update(value=None, interactive=False) for cell in table},
+        }
+        if not file:
+            return
+        try:
+            avatar = worker.run(load_avatar, file)
+            images = {title: worker.run(avatar.render, azimuth=a, elevation=e) for title, (a, e) in SHOWN_VIEWS.items()}
+            yield {self.views: views_html(images), self.status: status_html("Reading the attributes", fraction=None)}
+            guesses = worker.run(guess_attributes, avatar)
+            decoys = self.suggest(pictures, *guesses.values())
+        except gr.Error as error:
+            yield {self.status: _failure(error)}
+            return
+        yield {
+            self.session: Session(avatar),
+            self.status: status_html("Ready", "Check the decoys, then press Start."),
+            self.start: gr.update(interactive=True),
+            **{
+                cell: gr.update(value=label, interactive=True)
+                for cell, label in zip(table, [*guesses.values(), *decoys], strict=True)
+            },
+        }
+
+    def suggest(self, pictures: list[str] | None, *guesses: str | None) -> list[Any]:
+        if None in guesses:
+            return [gr.skip()] * len(guesses)
+        images = [worker.run(load_picture, path) for path in (pictures or [])[:MAX_DECOY_IMAGES]]
+        return list(worker.run(suggest_decoys, dict(zip(ATTRIBUTES, guesses, strict=True)), images).values())
+
+    def protect(self, values: dict[Any, Any]) -> Iterator[Updates]:
+        session: Session | None = values[self.session]
+        if session is None:
+            yield {self.status: status_html("This page has expired", "Choose the avatar again.")}
+            return
+        session.stop.clear()
+        session.protection, session.verdicts = None, {}
+        yield self._cleared() | self._running(True) | {self.status: status_html("Starting", fraction=None)}
+        try:
+            yield from self._train(session, worker.run(self._options, values))
+            if session.protection is None or session.protection.step == 0:
+                ending = status_html("Stopped", "Training had not begun, so there is no result.")
+            else:
+                session.best = session.protection.chosen
+                judging = {
+                    self.status: status_html("Asking the judges", fraction=None),
+                    self.stop: gr.update(interactive=False),
+                }
+                yield judging
+                yield self.result.show(session, judging=True)
+                yield self.result.ask(session)
+                ending = status_html("Stopped early" if session.stop.is_set() else "Done", "The result is below.", 1)
+        except gr.Error as error:
+            ending = _failure(error)
+        except Exception:
+            yield self._running(False) | {self.status: status_html("Something went wrong", "See the server's log.")}
+            raise
+        yield self._running(False) | {self.status: ending}
+
+    def _train(self, session: Session, options: Options) -> Iterator[Updates]:
+        worker.run(fetch_judges)
+        history: dict[int, dict[str, float]] = {}
+        for event in worker.stream(train_avatar(session.avatar, options)):
+            if isinstance(event, Stage):
+                yield {self.status: status_html(event.title, fraction=None)}
+            elif isinstance(event, Preview):
+                yield {self.views: views_html(event.images)}
+            else:
+                session.protection, history[event.step] = event.best, event.metrics
+                yield self._progress(event, history)
+            if session.stop.is_set() and (not history or isinstance(event, Progress)):
+                return
+
+    def _progress(self, event: Progress[Protection], history: dict[int, dict[str, float]]) -> Updates:
+        detail = f"{event.describe()} · face PSNR {event.metrics['face_psnr']:.1f} dB"
+        identity = event.best.identity
+        note = f"{identity.name}. 1 is unchanged." if isinstance(identity, Identity) else f"Not measured: {identity}"
+        return {
+            self.status: status_html("Training", detail, event.fraction),
+            self.notes["identity"]: html.escape(note),
+            **{plot: curve(history, metric) for metric, plot in self.curves.items()},
+        }
+
+    def _options(self, values: dict[Any, Any]) -> Options:
+        return Options(
+            guesses={name: values[cell] for name, cell in self.guesses.items()},
+            decoys={name: values[cell] for name, cell in self.decoys.items()},
+            decoy_images=values[self.pictures] or (),
+            strength=values[self.strength],
+            method=values[self.method],
+            recipe=replace(RECIPE, opacity_clamp=values[self.clamp]),
+            seconds=values[self.seconds],
+            seed=values[self.seed] or 0,
+        )
+
+    def _cleared(self) -> Updates:
+        return {
+            self.result.box: gr.update(visible=False),
+            **{plot: curve({}, metric) for metric, plot in self.curves.items()},
+        }
+
+    def _running(self, running: bool) -> Updates:
+        idle = {control: gr.update(interactive=not running) for control in (self.start, *self.controls)}
+        return idle | {self.stop: gr.update(interactive=running)}
+
+
+def _follow_guess(name: str, guess: str, decoy: str) -> str:
+    return decoy if decoy == KEEP else suggest_decoys({name: guess})[name]
+
+
+def _ask_to_stop(session: Session | None) -> Any:
+    if session is not None:
+        session.stop.set()
+    return gr.update(interactive=False)
+
+
+def _failure(error: gr.Error) -> str:
+    return f'<div class="failed">{status_html("That did not work", html.unescape(error.message))}</div>'

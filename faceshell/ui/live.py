@@ -1,0 +1,37 @@
+"""What is shown while a protection trains: its status, its views and its curves."""
+
+import base64
+from collections.abc import Mapping
+from html import escape
+
+import pandas as pd
+
+from faceshell.media import Array, encode_image
+
+
+def status_html(title: str, detail: str = "", fraction: float | None = 0.0) -> str:
+    """A line of status over a bar. With no `fraction`, the bar shows only that work is going on."""
+    value = "" if fraction is None else f' value="{fraction:.3f}"'
+    return (
+        f'<div class="status" role="status"><b>{escape(title)}</b><span>{escape(detail)}</span></div>'
+        f'<progress aria-label="Progress"{value}></progress>'
+    )
+
+
+def views_html(images: Mapping[str, Array | None]) -> str:
+    """Pictures go inline, so that they change without flicker and leave no files behind."""
+    figures = []
+    for caption, image in images.items():
+        if image is None:
+            picture = '<div class="blank"></div>'
+        else:
+            data = base64.b64encode(encode_image(image, "JPEG", quality=92, subsampling=0)).decode()
+            picture = f'<img alt="{escape(caption)}" src="data:image/jpeg;base64,{data}">'
+        figures.append(f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>")
+    return f'<div class="views">{"".join(figures)}</div>'
+
+
+def curve(history: Mapping[int, Mapping[str, float]], metric: str) -> pd.DataFrame:
+    """One metric by step, from the steps that measured it."""
+    points = [(step, metrics[metric]) for step, metrics in history.items() if metric in metrics]
+    return pd.DataFrame(points, columns=["step", "value"], dtype=float)

@@ -1,0 +1,24 @@
+"""What the app keeps for one visitor."""
+
+import tempfile
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from faceshell.avatar.head import Avatar
+from faceshell.avatar.protect import Protection
+from faceshell.avatar.verdict import Verdict
+
+
+@dataclass
+class Session:
+    avatar: Avatar | None = None
+    protection: Protection | None = None  # with the iteration on show chosen
+    best: int = 0  # the iteration that training chose
+    verdicts: dict[int, Verdict] = field(default_factory=dict)  # by iteration
+    stop: threading.Event = field(default_factory=threading.Event)
+    # Removed when the session is dropped.
+    folder: tempfile.TemporaryDirectory[str] = field(default_factory=lambda: tempfile.TemporaryDirectory("-faceshell"))
+
+    def path(self, name: str) -> Path:
+        return Path(self.folder.name, name)

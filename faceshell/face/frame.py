@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ CENTRE_DEPTH = 0.3  # behind the middle of the face
 
 SEARCH_SIZE = 256  # pixels
 SEARCH_GAUSSIANS = 200_000  # the most that a view is drawn with while every side is tried
+LEAST_FIT, SURE_FIT = 0.25, 0.65  # of a face to the depth: below one it is refused, above the other the search ends
 SNAP_ANGLE = 30.0  # degrees: a face turned less than this from the file's own axes keeps them
 
 
@@ -49,23 +50,41 @@ class HeadFrame:
         return cls(numbers[:3], numbers[3:12].reshape(3, 3), float(numbers[12]))
 
 
+class _Sighting(NamedTuple):
+    frame: HeadFrame
+    fit: float  # the correlation between the mesh's relief and the splat's depth
+
+
 def find_head(gaussians: Gaussians, hint: HeadFrame | None = None) -> HeadFrame | None:
-    """Find an upright face from any side. A `hint` that still frames the face is returned as it is."""
-    if hint is not None and (seen := _look(gaussians, hint)) is not None:
-        offset = np.linalg.norm(seen.centre - hint.centre) + abs(seen.height - hint.height)
-        if offset < 0.2 * hint.height:
+    """Find an upright face from any side. A `hint` that still frames the face is returned as it is.
+
+    MediaPipe also finds faces that are not there: upright in a head that is upside down, or inside out in a
+    hollow one seen from behind. Those do not follow the splat's depth.
+    """
+    if hint is not None and (seen := _look(gaussians, hint)) is not None and seen.fit > LEAST_FIT:
+        offset = np.linalg.norm(seen.frame.centre - hint.centre) + abs(seen.frame.height - hint.height)
+        if offset < 0.2 * hint.height and seen.frame.axes[2] @ hint.axes[2] > 0.5 and _upright(gaussians, seen) is seen:
             return hint
     stride = -(-len(gaussians) // SEARCH_GAUSSIANS)
     thinned = gaussians[::stride]
     if stride > 1:
         thinned.log_scales[:] += math.log(stride) / 2  # fewer and wider, they cover as much
+    best = None
     for guess in _guesses(thinned):
-        frame = _look(thinned, guess)
-        for _ in range(2):  # each look is from a better place than the last
-            frame = frame and _look(gaussians, frame)
-        if frame is not None:
-            return frame
-    return None
+        seen = _look(thinned, guess)
+        seen = seen and _look(gaussians, seen.frame)  # each look is from a better place than the last
+        seen = seen and _look(gaussians, _upright(gaussians, seen).frame)
+        if seen and seen.fit > (best.fit if best else LEAST_FIT):
+            best = seen
+            if best.fit > SURE_FIT:
+                break
+    return best.frame if best else None
+
+
+def _upright(gaussians: Gaussians, seen: _Sighting) -> _Sighting:
+    """This sighting or the one with the camera upside down, whichever fits better."""
+    flipped = _look(gaussians, replace(seen.frame, axes=seen.frame.axes * [[-1], [-1], [1]]))
+    return flipped if flipped and flipped.fit > seen.fit else seen
 
 
 def _guesses(gaussians: Gaussians) -> Iterator[HeadFrame]:
@@ -84,8 +103,8 @@ def _guesses(gaussians: Gaussians) -> Iterator[HeadFrame]:
                     yield HeadFrame(top, np.stack([np.cross(up, front), up, front]), 0.6 * extent / zoom)
 
 
-def _look(gaussians: Gaussians, frame: HeadFrame) -> HeadFrame | None:
-    """The frame of the face that `frame` has in view, if there is one."""
+def _look(gaussians: Gaussians, frame: HeadFrame) -> _Sighting | None:
+    """The face that `frame` has in view, if there is one."""
     camera = frame.camera(size=SEARCH_SIZE)
     view = rasterize(gaussians, camera)
     mesh = lm.find_landmarks(view.image())
@@ -95,9 +114,14 @@ def _look(gaussians: Gaussians, frame: HeadFrame) -> HeadFrame | None:
     columns, rows = mesh[:, :2].astype(int).clip(0, SEARCH_SIZE - 1).T
     depths = view.depth[rows, columns]
     solid = depths > 0
-    # Seen from behind, a hollow head shows its face inside out; the mesh's own relief gives that away.
-    if solid.mean() < 0.7 or np.cov(depths[solid], mesh[solid, 2])[0, 1] < -1e-3 * frame.height:
+    if solid.mean() < 0.7 or np.ptp(depths[solid]) == 0:
         return None
+    # A slope would match whichever way up the mesh is, so it is taken out of both.
+    plane, both = (
+        np.column_stack([mesh[:, :2], np.ones(len(mesh))])[solid],
+        np.column_stack([depths, mesh[:, 2]])[solid],
+    )
+    fit = float(np.corrcoef((both - plane @ np.linalg.lstsq(plane, both, rcond=None)[0]).T)[0, 1])
     distance = np.median(depths[solid])
     relief = (mesh[:, 2] - np.median(mesh[solid, 2])) * distance / camera.focal
     points = camera.unproject(mesh[:, :2], distance + relief)
@@ -110,4 +134,4 @@ def _look(gaussians: Gaussians, frame: HeadFrame) -> HeadFrame | None:
         return None
     nearest = np.round(axes)
     snaps = (np.sum(axes * nearest, axis=1) > math.cos(math.radians(SNAP_ANGLE))).all()
-    return HeadFrame.around(points, nearest + 0.0 if snaps and np.abs(nearest).sum() == 3 else axes)
+    return _Sighting(HeadFrame.around(points, nearest + 0.0 if snaps and np.abs(nearest).sum() == 3 else axes), fit)

@@ -31,7 +31,7 @@ def lift(photo: Array, mesh: Array) -> tuple[Gaussians, HeadFrame]:
     # A normal is carried into the world by the two tangents that it is square to.
     tangent = np.cross(normals, [0.6, 0.8, 1e-3])
     along = [_to_world(points + 0.01 * step, level)[0] - means for step in (tangent, np.cross(normals, tangent))]
-    x, y, z = np.cross(*along).T
+    x, y, z = np.cross(along[0], along[1]).T
     # The shortest turn from +Z to the normal; a disc's two sides are alike, so take the nearer.
     quats = np.column_stack([np.sqrt(x * x + y * y + z * z) + np.abs(z), -y * np.sign(z), x * np.sign(z), 0 * z])
     quats /= np.linalg.norm(quats, axis=1, keepdims=True)

@@ -22,7 +22,7 @@ class Gaussians:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            object.__setattr__(self, field.name, np.require(getattr(self, field.name), np.float32, "CW"))
+            object.__setattr__(self, field.name, np.require(getattr(self, field.name), np.float32, ["C", "W"]))
 
     def __len__(self) -> int:
         return len(self.means)

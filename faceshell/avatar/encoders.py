@@ -5,6 +5,7 @@ import functools
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -135,7 +136,7 @@ class Siglip(Encoder):
     def _quantize(self) -> None:
         """Swap each linear layer for its 8-bit twin, sized on a pass over a seeded image of soft blotches."""
 
-        def swap(block: list[Dense], index: int, linear: nn.Linear, x: Tensor) -> Tensor:
+        def swap(block: list[Dense], index: int, linear: Any, x: Tensor) -> Tensor:
             block[index] = int8.Int8Linear(linear.weight, linear.bias, x.abs().amax(0))
             return linear(x)
 

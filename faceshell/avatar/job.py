@@ -1,7 +1,6 @@
 """The whole job in one call: read, train, judge and write."""
 
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +28,7 @@ def protect_avatar(
     """Protect a splat or a portrait photo, write it to `output` as PLY, and return the judges' verdict.
 
     `choices` are the fields of `Options`. `report` names a folder for the verdict as HTML and JSON. Once
-    `should_stop()` is true, training ends at the next preview, and the best result so far is judged and written.
+    `should_stop()` is true, training ends, and the best result so far is judged and written.
     """
     options = Options(**choices)
     origin = source.source if isinstance(source, Avatar) else source
@@ -48,13 +47,10 @@ def protect_avatar(
 
     fetch_judges()
     best = None
-    with closing(train_avatar(avatar, options)) as events:
-        for event in events:
-            on_event(event)
-            if isinstance(event, Progress):
-                best = event.best
-            if should_stop() and (best is None or isinstance(event, Progress)):
-                break
+    for event in train_avatar(avatar, options, should_stop):
+        on_event(event)
+        if isinstance(event, Progress):
+            best = event.best
     if best is None or best.step == 0:
         raise FaceShellError("It was stopped before training began, so there is no result; let it run longer.")
 

@@ -55,11 +55,12 @@ class Blip(Judge):
         # One image against all the questions: the cross-attention broadcasts it.
         seen = self.model.vision_model(inputs.pixel_values)[0]
         asked = self.model.text_encoder(inputs.input_ids, inputs.attention_mask, encoder_hidden_states=seen)[0]
-        start = torch.full((len(QUESTIONS), 1), self.model.decoder_start_token_id)
-        answer = self.model.text_decoder(
-            start, encoder_hidden_states=asked, encoder_attention_mask=inputs.attention_mask
+        # One at a time and unpadded, since the decoder ignores the mask of what it attends to.
+        start, lengths = torch.tensor([[self.model.decoder_start_token_id]]), inputs.attention_mask.sum(1)
+        questions = [states[None, :length] for states, length in zip(asked, lengths, strict=True)]
+        return torch.stack(
+            [self.model.text_decoder(start, encoder_hidden_states=each).logits[0, 0] for each in questions]
         )
-        return answer.logits[:, 0]
 
 
 class SmolVlm(Judge):

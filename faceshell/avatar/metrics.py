@@ -66,7 +66,7 @@ class Identity:
     def __init__(self, clean: Array, mesh: Array, model: str | None = None):
         file = models.identity_model_file(model)
         self.session, self.takes_raw_pixels = _recognizer(str(file))
-        self.name = f"{'SFace' if 'sface' in file.name.lower() else 'ArcFace'} ({file.name})"
+        self.name = "SFace" if "sface" in file.name.lower() else f"ArcFace ({file.name})"
         self.points = mesh[[lm.LEFT_IRIS, lm.RIGHT_IRIS, lm.NOSE_TIP, lm.LEFT_MOUTH, lm.RIGHT_MOUTH], :2]
         self.clean = self.embed(clean)
 
@@ -91,6 +91,7 @@ def _recognizer(file: str) -> tuple[Any, bool]:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.add_session_config_entry("session.disable_quant_qdq", "1")  # so 8-bit weights are unpacked only once
     options.intra_op_num_threads = 1  # its idle threads would spin while the encoder needs the cores
     try:
         model = onnx.load(file)

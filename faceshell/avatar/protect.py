@@ -1,7 +1,7 @@
 """A protection from start to end, as one generator of progress events."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from faceshell.events import Event, Preview, Progress, Stage
 from faceshell.media import Array
 
 SAVED_ITERATIONS = 20  # evenly spaced, besides the untrained one
-PREVIEW_SECONDS = 1.9  # of training between previews
+PREVIEW_SECONDS = 2.1  # from one preview until no further step is begun
 LPIPS_SECONDS = 5.0
 
 
@@ -68,16 +68,17 @@ class Protection:
         return replace(self, checkpoints=saved, chosen=best)
 
 
-def train_avatar(avatar: Avatar, options: Options) -> Generator[Event[Protection], None, None]:
-    """Train a protection. To stop, close the generator and keep the last `Progress.best`."""
+def train_avatar(
+    avatar: Avatar, options: Options, should_stop: Callable[[], bool] = lambda: False
+) -> Generator[Event[Protection], None, None]:
+    """Train a protection; the last `Progress.best` is the result.
+
+    Closing the generator stops it at once. `should_stop` stops it after the step in hand, with one more Progress.
+    """
     recipe = options.settings
     pictures = [load_picture(path) for path in options.decoy_images]
     yield Stage("Rendering the views")
     *views, held_out = training_views(avatar, recipe)
-    shown = {view_title(view.angles): view.image for view in views if view.angles in recipe.views}
-    shown[view_title(HELD_OUT)] = held_out.image
-    yield Preview(shown)
-
     yield Stage("Reading the attributes")
     encoders = [load_encoder(name) for name in recipe.encoders]
     guesses = guess_attributes(avatar, recipe.encoders[0]) | dict(options.guesses)
@@ -88,7 +89,6 @@ def train_avatar(avatar: Avatar, options: Options) -> Generator[Event[Protection
 
     yield Stage("Preparing the shell" if options.method == "shell" else "Preparing the colours")
     trainer = Trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
-    yield Preview(shown)
     identity: Identity | str
     try:
         identity = Identity(held_out.image, held_out.mesh, options.identity_model)
@@ -97,28 +97,33 @@ def train_avatar(avatar: Avatar, options: Options) -> Generator[Event[Protection
             raise
         identity = str(error)
     yield from _train(
-        trainer, Protection(avatar, options, guesses, decoys, trainer.layer, held_out, identity), list(shown)
+        trainer, Protection(avatar, options, guesses, decoys, trainer.layer, held_out, identity), should_stop
     )
 
 
 def make_layer(avatar: Avatar, views: Sequence[View], options: Options) -> Layer:
-    visibility = sum((view.visibility for view in views), np.float32(0)) / len(views)
+    visibility = np.mean([view.visibility for view in views], axis=0)
     if options.method == "recolor":
         return own_colors(avatar.gaussians, visibility)
     rng = np.random.default_rng(options.seed)
     return grow_shell(avatar.gaussians, visibility, avatar.frame, options.settings.shell_size, rng)
 
 
-def _train(trainer: Trainer, saved: Protection, captions: list[str]) -> Generator[Event[Protection], None, None]:
+def _train(
+    trainer: Trainer, saved: Protection, should_stop: Callable[[], bool]
+) -> Generator[Event[Protection], None, None]:
     """Iterations are saved by progress and previews shown by the clock, so a run of fixed steps is repeatable."""
     options, view, target = saved.options, saved.held_out, trainer.targets[0]
+    captions = [view_title(trainer.views[at].angles) for at in trainer.promised]
     lpips = Lpips(view.image, view.camera.size // 2)
     state = trainer.start()
     before = read_attributes(target.encoder, target.encoder.look(view.image))
-    began, lpips_due, next_save = time.monotonic(), 0.0, 0.0
+    stopping = should_stop()
+    began, fraction, next_save, lpips_due = time.monotonic(), 0.0, 0.0, 0.0
     while True:
-        fraction = _fraction(state, options)
         values, images = trainer.within_promise(state)
+        preview_due = time.monotonic() + PREVIEW_SECONDS
+        yield Preview(dict(zip(captions, images, strict=True)))
         embedding = target.encoder.look(images[-1])
         answers = read_attributes(target.encoder, embedding)
         turned, possible = injection(before, answers, saved.decoys)
@@ -131,15 +136,16 @@ def _train(trainer: Trainer, saved: Protection, captions: list[str]) -> Generato
         best = saved.adding(Checkpoint(state.step, values.numpy(), float(target(embedding))))
         if fraction >= next_save:
             saved, next_save = best, (int(fraction * SAVED_ITERATIONS + 1e-9) + 1) / SAVED_ITERATIONS
-        yield Preview(dict(zip(captions, images, strict=True)))
         yield Progress(state.step, fraction, state.seconds * (1 / fraction - 1) if fraction else None, metrics, best)
-        if fraction == 1:
+        if fraction == 1 or stopping:
             return
 
-        preview_due = time.monotonic() + PREVIEW_SECONDS
-        while (fraction := _fraction(state, options)) < next_save and time.monotonic() < preview_due:
+        while True:
             trainer.step(state, fraction)
             state.seconds = time.monotonic() - began
+            fraction, stopping = _fraction(state, options), should_stop()
+            if stopping or fraction >= next_save or time.monotonic() >= preview_due:
+                break
 
 
 def _fraction(state: State, options: Options) -> float:

@@ -28,13 +28,13 @@ class Recipe:
     shell_size: int = 50_000  # Gaussians, at most
     opacity_clamp: bool = False  # the paper's schedule, which leaves a shell too faint to survive a clean-up
 
-    crop: tuple[float, float] = (0.45, 0.95)  # its side, as a share of the view's
+    crop: tuple[float, float] = (0.55, 1.0)  # its side, as a share of the view's
     background_patches: float = 0.1  # the share of empty patches that an encoder is still shown
     grey_backgrounds: float = 0.2  # the share of steps that are not on white
     jitter: float = 0.1  # of brightness and contrast
     noise: float = 1 / 255
 
-    color_rate: float = 0.005  # how far a step moves a pixel at first, at the balanced strength
+    color_rate: float = 0.006  # how far a step moves a pixel at first, at the balanced strength
     opacity_rate: float = 0.012
 
     # Each weight is against the encoder's gradient, which is scaled to 1 a pixel.

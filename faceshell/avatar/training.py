@@ -20,7 +20,7 @@ from faceshell.splats.compiled import CompiledView
 
 MARGIN = 0.15  # dB kept in hand above the promise, for other renderers' rounding
 HEADROOM = 0.1  # dB more that the steering aims for, so that little need be faded
-TOLERANCE = 2e-3  # a fragment that cannot weigh this much in a training view is frozen
+TOLERANCE = 0.012  # a fragment that cannot weigh this much in a training view is frozen
 SETTLING_STEPS = 50
 SHELL_SHARE = 0.35  # about how much of a pixel the shell makes, so its tints must be the larger
 LARGEST_TINT = 12  # times the face's RMS limit; more on one small Gaussian makes a sparkle
@@ -60,7 +60,7 @@ class Trainer:
         reach = LARGEST_TINT * self.unit
         self.darkest, self.brightest = (-colors).clamp(-reach, 0), (1 - colors).clamp(0, reach)
         tint = torch.zeros_like(colors, requires_grad=True)
-        shown = sum(view(tint, self.opacities)[0].sum() for view in self.compiled[:-1]) / (len(views) - 1)
+        shown = torch.stack([view(tint, self.opacities)[0].sum() for view in self.compiled[:-1]]).mean()
         self.visibility = torch.autograd.grad(shown, tint)[0][:, 0]
         color_rate = self.recipe.color_rate * 10 ** ((STRENGTHS["balanced"] - least) / 20)
         rates = [color_rate / SHELL_SHARE] * 3 + [self.recipe.opacity_rate] if layer.added else [color_rate] * 3 + [0]

@@ -111,7 +111,8 @@ class Verdict:
             if leaks
             else "No attribute with a decoy got through to these judges.",
             f"Face PSNR {metrics['face_psnr']:.1f} dB (promised: {least:g}); hair, neck and clothes "
-            f"{metrics['rest_psnr']:.1f} dB (promised: {least - REST_ALLOWANCE:g}); LPIPS (VGG16) {metrics['lpips']:.3f}.",
+            f"{metrics['rest_psnr']:.1f} dB (promised: {least - REST_ALLOWANCE:g});"
+            f" LPIPS (VGG16) {metrics['lpips']:.3f}.",
             f"Identity {metrics['identity']:.2f} by {identity.name}, where 1 is the same picture."
             if isinstance(identity, Identity)
             else f"Identity was not measured: {identity}",

@@ -53,7 +53,7 @@ class View:
             "face": face,
             "areas": np.array([face.sum(), max(((clean.light < 0.5) & ~face).sum(), 1)]),
             "features": blur(feature_mask(mesh, camera.size), 2),
-            "smooth_skin": skin / (1 + rough**2),
+            "smooth_skin": skin * np.maximum(1 / (1 + rough**2), 0.4),
             "gloom": 1 + 2 * (1 - lab[..., 0] / 40).clip(min=0),
             "tolerance": 0.8 * (2.5 - 1.5 * skin) * (1 + rough.clip(max=2)),
         }

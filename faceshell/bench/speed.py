@@ -21,7 +21,7 @@ from faceshell.avatar.training import TOLERANCE, Trainer
 from faceshell.avatar.views import training_views
 from faceshell.media import Array
 from faceshell.splats.compiled import CompiledView
-from faceshell.splats.raster import rasterize
+from faceshell.splats.raster import Trainable, rasterize
 
 BASE, SHELL = 20_000, 50_000  # Gaussians in the rendering measure, whatever the input holds
 REPEATS = 26
@@ -62,7 +62,7 @@ def _rendering(avatar: Avatar) -> dict[str, float]:
     layer = grow_shell(base, visibility[rows], avatar.frame, SHELL, rng)
     again = np.resize(np.arange(len(layer.trainable.rows)), SHELL)
     head = base + layer.gaussians[layer.trainable.rows[again]]
-    trainable = layer.trainable._make([len(base) + np.arange(SHELL), *(bound[again] for bound in layer.trainable[1:])])
+    trainable = Trainable(len(base) + np.arange(SHELL), layer.trainable.lowest[again], layer.trainable.highest[again])
 
     began = time.perf_counter()
     view = CompiledView(head, camera, trainable, tolerance=TOLERANCE)

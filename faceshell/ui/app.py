@@ -41,7 +41,7 @@ def serve(*, port: int | None = None, examples: Path | None = None) -> None:
         primary_hue="indigo",
         neutral_hue="slate",
         radius_size="lg",
-        font=[gr.themes.LocalFont("IBM Plex Sans"), "system-ui", "sans-serif"],
+        font=[gr.themes.LocalFont("IBM Plex Sans", (400, 600, 700)), "system-ui", "sans-serif"],
         font_mono=["ui-monospace", "monospace"],
     )
     try:

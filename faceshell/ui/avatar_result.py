@@ -1,14 +1,16 @@
 """The avatar tab's result: the verdict, the comparisons, the saved iterations and the download."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import gradio as gr
 
+from faceshell.avatar.protect import Protection
 from faceshell.avatar.verdict import AMPLIFICATION, compare, judge_avatar
 from faceshell.report import Summary, summary_html
 from faceshell.splats.ply import write_ply
 from faceshell.ui import worker
-from faceshell.ui.session import Session
+from faceshell.ui.session import Session, alive
 from faceshell.ui.viewer import posed_for_viewer
 
 Updates = dict[Any, Any]
@@ -21,98 +23,79 @@ class ResultPanel:
             with gr.Row(elem_classes="heading"):
                 gr.Markdown("## 4 · Result")
                 self.download = gr.DownloadButton(
-                    "Download protected PLY", variant="primary", elem_id="download", scale=0, min_width=280
+                    "Download protected PLY", variant="primary", elem_id="download", scale=0, min_width=340
                 )
             with gr.Column(elem_classes="card"):
                 self.verdict = gr.HTML(elem_id="verdict")
                 self.judge = gr.Button("Ask the judges about this iteration", visible=False)
                 self.report = gr.DownloadButton("Download the report", size="sm", visible=False, elem_id="report")
-            with gr.Row():
-                self.slider = gr.ImageSlider(
-                    label="Before and after",
-                    format="png",
-                    interactive=False,
-                    height=PANEL,
-                    max_height=PANEL,
-                    buttons=["fullscreen"],
-                    min_width=300,
-                )
-                self.viewer = gr.Model3D(
-                    label="In 3D: drag to turn",
-                    interactive=False,
-                    height=PANEL,
-                    buttons=[],
-                    elem_id="viewer",
-                    min_width=300,
-                )
-            with gr.Row():
-                self.difference, self.lpips_map = (
-                    gr.Image(
-                        label=label,
-                        format="png",
-                        interactive=False,
-                        height=PANEL,
-                        buttons=["fullscreen"],
-                        min_width=300,
-                    )
-                    for label in (
-                        f"Difference, amplified {AMPLIFICATION} times",
-                        "Spatial LPIPS: brighter is more visible",
-                    )
-                )
             self.iteration = gr.Slider(0, 1, step=1, label="Saved iteration", elem_id="iteration", buttons=[])
+            panel = {"interactive": False, "height": PANEL, "min_width": 300}
+            picture = panel | {"format": "png", "buttons": ["fullscreen"]}
+            with gr.Row():
+                self.slider = gr.ImageSlider(label="Before and after", max_height=PANEL, elem_id="compare", **picture)
+                self.viewer = gr.Model3D(label="In 3D: drag to turn", elem_id="viewer", **panel)
+            with gr.Row():
+                self.difference = gr.Image(label=f"Difference, amplified {AMPLIFICATION} times", **picture)
+                self.lpips_map = gr.Image(label="Spatial LPIPS: brighter is more visible", **picture)
         self.outputs = [
             self.box, self.download, self.verdict, self.judge, self.report, self.slider, self.viewer, self.difference,
             self.lpips_map, self.iteration,
         ]  # fmt: skip
         quiet = {"outputs": self.outputs, "show_progress": "hidden", "api_visibility": "private"}
-        self.iteration.release(self.step_to, [session, self.iteration], trigger_mode="always_last", **quiet)
+        self.iteration.input(self.step_to, [session, self.iteration], trigger_mode="always_last", **quiet)
         self.judge.click(self.ask, session, **quiet | {"show_progress": "minimal", "show_progress_on": self.verdict})
 
-    def step_to(self, session: Session | None, index: float) -> Updates:
-        if session is None or session.protection is None:
-            raise gr.Error("This result has expired; protect the avatar again.", print_exception=False)
-        session.protection = session.protection.at(min(max(int(index), 0), len(session.protection.checkpoints) - 1))
-        return self.show(session)
+    def hidden(self) -> Updates:
+        return {self.box: gr.update(visible=False), self.viewer: None}
 
-    def show(self, session: Session, *, judging: bool = False) -> Updates:
-        """Everything about the iteration on show, with its verdict if it has one."""
-        protection = session.protection
-        assert protection is not None
-        comparison, avatar = worker.run(compare, protection), protection.avatar
-        name = f"{avatar.source.stem[:80] if avatar.source else 'avatar'}-protected"
-        best = protection.checkpoints[session.best].step
+    def present(self, session: Session, best: Protection) -> Iterator[Updates]:
+        """Offer the download at once, and then the verdict. The 3D viewer comes last, as it may take a core."""
+        session.protection, session.best, session.verdicts = best, best.chosen, {}
+        yield self._iteration(session, best) | self._verdict(session, judging=True)
+        yield {self.iteration: gr.update(maximum=len(best.checkpoints) - 1, value=best.chosen)}
+        yield self.ask(session) | self._viewer(session, _shown(session))
+
+    def step_to(self, session: Session | None, index: float | None) -> Updates:
+        session, shown = alive(session), _shown(session)
+        session.protection = shown = shown.at(min(max(int(index or 0), 0), len(shown.checkpoints) - 1))
+        return self._iteration(session, shown) | self._verdict(session) | self._viewer(session, shown)
+
+    def ask(self, session: Session | None) -> Updates:
+        session, shown = alive(session), _shown(session)
+        verdicts = session.verdicts  # a new run replaces these, and must not be given this one
+        verdicts[shown.chosen] = worker.run(judge_avatar, shown)
+        return self._verdict(session)
+
+    def _iteration(self, session: Session, shown: Protection) -> Updates:
+        comparison, source = worker.run(compare, shown), shown.clean.source
+        file = shown.avatar.save(session.path(f"{source.stem[:60] if source else 'avatar'}-protected.ply"))
+        best = shown.checkpoints[session.best].step
+        note = f"Showing step {shown.step}; the training encoder rates step {best} best. The download follows this."
         return {
             self.box: gr.update(visible=True),
             self.slider: (comparison.before, comparison.after),
             self.difference: comparison.difference,
             self.lpips_map: comparison.lpips_map,
-            self.viewer: str(write_ply(session.path("viewer.ply"), posed_for_viewer(avatar))),
-            self.download: gr.update(
-                value=str(avatar.save(session.path(f"{name}.ply"))),
-                label=f"Download protected PLY (step {protection.step})",
-            ),
-            self.iteration: gr.update(
-                maximum=len(protection.checkpoints) - 1,
-                value=protection.chosen,
-                info=f"Showing step {protection.step}; the training encoder rates step {best} best. The download follows this slider.",
-            ),
-        } | self._verdict(session, judging)
+            self.download: gr.update(value=str(file), label=f"Download protected PLY (step {shown.step})"),
+            self.iteration: gr.update(info=note),
+        }
 
-    def ask(self, session: Session | None) -> Updates:
-        if session is None or (protection := session.protection) is None:
-            return {self.judge: gr.update(visible=False)}
-        verdicts = session.verdicts  # a new run replaces these, and must not be given this one
-        verdicts[protection.chosen] = worker.run(judge_avatar, protection)
-        return self._verdict(session, judging=False)
+    def _viewer(self, session: Session, shown: Protection) -> Updates:
+        return {self.viewer: str(write_ply(session.path("viewer.ply"), posed_for_viewer(shown.avatar)))}
 
-    def _verdict(self, session: Session, judging: bool) -> Updates:
-        verdict = session.verdicts.get(session.protection.chosen) if session.protection else None
+    def _verdict(self, session: Session, *, judging: bool = False) -> Updates:
+        verdict = session.verdicts.get(_shown(session).chosen)
         waiting = "The judges are looking at it…" if judging else "The judges have not seen this iteration."
+        report = str(verdict.save_report(session.folder.name)) if verdict else None
         return {
             self.verdict: summary_html(verdict.summary() if verdict else Summary(waiting, [], [])),
             self.judge: gr.update(visible=not verdict and not judging),
-            self.report: gr.update(
-                visible=bool(verdict), value=str(verdict.save_report(session.folder.name)) if verdict else None
-            ),
+            self.report: gr.update(visible=bool(verdict), value=report),
         }
+
+
+def _shown(session: Session | None) -> Protection:
+    if (protection := alive(session).protection) is None:
+        raise gr.Error("There is no result yet; press Start.", print_exception=False)
+    return protection

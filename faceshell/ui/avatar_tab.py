@@ -1,7 +1,7 @@
 """The avatar tab: choosing a head and its decoys, and watching it train."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from faceshell.events import Preview, Progress, Stage
 from faceshell.ui import worker
 from faceshell.ui.avatar_result import ResultPanel, Updates
 from faceshell.ui.live import curve, status_html, views_html
-from faceshell.ui.session import Session
+from faceshell.ui.session import Session, alive
 
 RECIPE = RECIPES["default"]
 SHOWN_VIEWS = {view_title(angles): angles for angles in (*RECIPE.views, HELD_OUT)}
@@ -78,7 +78,8 @@ class AvatarTab:
                         [*attribute.labels, ("leave alone", KEEP)], label=f"{attribute.title}: decoy"
                     )
             gr.Markdown(
-                f"First guesses come from the training encoder ({models.SIGLIP.title}) on the held-out view. Correct any that are wrong.",
+                f"First guesses come from the training encoder ({models.SIGLIP.title}) on the held-out view. "
+                "Correct any that are wrong.",
                 elem_classes="hint",
             )
 
@@ -160,7 +161,8 @@ class AvatarTab:
         self.pictures.change(self.suggest, [self.pictures, *guesses], decoys, **quiet)
         for name, guess in self.guesses.items():
             guess.input(partial(_follow_guess, name), [guess, self.decoys[name]], self.decoys[name], **quiet)
-        self.start.click(self.protect, {self.session, *self.controls}, outputs, **quiet)
+        queued = self.start.click(self.enqueue, self.session, outputs, concurrency_limit=None, **quiet)
+        queued.success(self.protect, {self.session, *self.controls}, outputs, **quiet)
         self.stop.click(_ask_to_stop, self.session, self.stop, concurrency_limit=None, **quiet)
 
     def load(self, file: str | None, pictures: list[str] | None) -> Iterator[Updates]:
@@ -199,28 +201,24 @@ class AvatarTab:
         images = [worker.run(load_picture, path) for path in (pictures or [])[:MAX_DECOY_IMAGES]]
         return list(worker.run(suggest_decoys, dict(zip(ATTRIBUTES, guesses, strict=True)), images).values())
 
+    def enqueue(self, session: Session | None) -> Updates:
+        """Answers at once, where `protect` may have to wait for another visitor's run."""
+        alive(session).stop.clear()
+        return self._cleared() | self._running(True) | {self.status: status_html("Waiting to start", fraction=None)}
+
     def protect(self, values: dict[Any, Any]) -> Iterator[Updates]:
-        session: Session | None = values[self.session]
-        if session is None:
-            yield {self.status: status_html("This page has expired", "Choose the avatar again.")}
-            return
-        session.stop.clear()
-        session.protection, session.verdicts = None, {}
-        yield self._cleared() | self._running(True) | {self.status: status_html("Starting", fraction=None)}
         try:
-            yield from self._train(session, worker.run(self._options, values))
-            if session.protection is None or session.protection.step == 0:
+            session = alive(values[self.session])
+            best = yield from self._train(session, worker.run(self._options, values))
+            if best is None or best.step == 0:
                 ending = status_html("Stopped", "Training had not begun, so there is no result.")
             else:
-                session.best = session.protection.chosen
-                judging = {
+                ending = status_html("Stopped early" if session.stop.is_set() else "Done", "The result is below.", 1)
+                yield {
                     self.status: status_html("Asking the judges", fraction=None),
                     self.stop: gr.update(interactive=False),
                 }
-                yield judging
-                yield self.result.show(session, judging=True)
-                yield self.result.ask(session)
-                ending = status_html("Stopped early" if session.stop.is_set() else "Done", "The result is below.", 1)
+                yield from self.result.present(session, best)
         except gr.Error as error:
             ending = _failure(error)
         except Exception:
@@ -228,19 +226,19 @@ class AvatarTab:
             raise
         yield self._running(False) | {self.status: ending}
 
-    def _train(self, session: Session, options: Options) -> Iterator[Updates]:
+    def _train(self, session: Session, options: Options) -> Generator[Updates, None, Protection | None]:
+        yield {self.status: status_html("Loading the models", "The first run downloads them.", None)}
         worker.run(fetch_judges)
-        history: dict[int, dict[str, float]] = {}
-        for event in worker.stream(train_avatar(session.avatar, options)):
+        best, history = None, {}
+        for event in worker.stream(train_avatar(session.avatar, options, session.stop.is_set)):
             if isinstance(event, Stage):
                 yield {self.status: status_html(event.title, fraction=None)}
             elif isinstance(event, Preview):
                 yield {self.views: views_html(event.images)}
             else:
-                session.protection, history[event.step] = event.best, event.metrics
+                best, history[event.step] = event.best, event.metrics
                 yield self._progress(event, history)
-            if session.stop.is_set() and (not history or isinstance(event, Progress)):
-                return
+        return best
 
     def _progress(self, event: Progress[Protection], history: dict[int, dict[str, float]]) -> Updates:
         detail = f"{event.describe()} · face PSNR {event.metrics['face_psnr']:.1f} dB"
@@ -265,10 +263,7 @@ class AvatarTab:
         )
 
     def _cleared(self) -> Updates:
-        return {
-            self.result.box: gr.update(visible=False),
-            **{plot: curve({}, metric) for metric, plot in self.curves.items()},
-        }
+        return self.result.hidden() | {plot: curve({}, metric) for metric, plot in self.curves.items()}
 
     def _running(self, running: bool) -> Updates:
         idle = {control: gr.update(interactive=not running) for control in (self.start, *self.controls)}

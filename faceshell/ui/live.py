@@ -11,10 +11,11 @@ from faceshell.media import Array, encode_image
 
 def status_html(title: str, detail: str = "", fraction: float | None = 0.0) -> str:
     """A line of status over a bar. With no `fraction`, the bar shows only that work is going on."""
-    value = "" if fraction is None else f' value="{fraction:.3f}"'
+    amount = "" if fraction is None else f' aria-valuenow="{100 * fraction:.0f}"'
+    fill = 'class="busy"' if fraction is None else f'style="width: {fraction:.1%}"'
     return (
         f'<div class="status" role="status"><b>{escape(title)}</b><span>{escape(detail)}</span></div>'
-        f'<progress aria-label="Progress"{value}></progress>'
+        f'<div class="meter" role="progressbar" aria-label="Progress"{amount}><div {fill}></div></div>'
     )
 
 

@@ -5,6 +5,8 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import gradio as gr
+
 from faceshell.avatar.head import Avatar
 from faceshell.avatar.protect import Protection
 from faceshell.avatar.verdict import Verdict
@@ -12,7 +14,7 @@ from faceshell.avatar.verdict import Verdict
 
 @dataclass
 class Session:
-    avatar: Avatar | None = None
+    avatar: Avatar
     protection: Protection | None = None  # with the iteration on show chosen
     best: int = 0  # the iteration that training chose
     verdicts: dict[int, Verdict] = field(default_factory=dict)  # by iteration
@@ -22,3 +24,9 @@ class Session:
 
     def path(self, name: str) -> Path:
         return Path(self.folder.name, name)
+
+
+def alive(session: Session | None) -> Session:
+    if session is None:
+        raise gr.Error("This page has expired; choose the avatar again.", print_exception=False)
+    return session

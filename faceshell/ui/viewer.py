@@ -10,7 +10,7 @@ from faceshell.splats.gaussians import Gaussians
 
 # The viewer takes Y as down and orbits the origin from 5 units away, starting half a radian round and up.
 START_ANGLE = 0.5
-FACE_HEIGHT = 0.85  # in its units, which fills a third of a 480 px panel or so
+FACE_HEIGHT = 0.72  # in its units: about 170 px on screen
 MOST_GAUSSIANS = 400_000
 
 

@@ -1,0 +1,31 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || echo python3)
+BIN := .venv/bin
+
+.PHONY: run test examples
+
+run: .venv/app-installed
+	$(BIN)/faceshell app $(ARGS)
+
+test: .venv/test-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest $(ARGS)
+
+# Lifts the public-domain portraits that scikit-image and matplotlib ship.
+examples: .venv/app-installed
+	$(BIN)/faceshell lift .venv/lib/*/site-packages/skimage/data/astronaut.png -o faceshell/data/examples/a_smile.ply
+	$(BIN)/faceshell lift .venv/lib/*/site-packages/matplotlib/mpl-data/sample_data/grace_hopper.jpg \
+		-o faceshell/data/examples/hat_and_glasses.ply
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/app-installed: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install -e .
+	@$(BIN)/python -c "import cv2" || { echo "OpenCV needs libGL: apt-get install libgl1 libglib2.0-0"; exit 1; }
+	touch $@
+
+.venv/test-installed: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install -e ".[test]"
+	touch $@

@@ -1,0 +1,96 @@
+"""The app as a visitor meets it: a real server, in real Chromium."""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+import faceshell
+from faceshell.face.landmarks import find_largest_face
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no Chromium on the PATH")
+PATIENCE = 180_000  # ms; the first run downloads models and compiles kernels
+expect.set_options(timeout=PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    environment = os.environ | {"PYTHONUNBUFFERED": "1", "GRADIO_TEMP_DIR": str(tmp_path_factory.mktemp("gradio"))}
+    command = [sys.executable, "-m", "faceshell", "app"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=environment, cwd=tmp_path_factory.mktemp("elsewhere")
+    ) as server:
+        try:
+            yield next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def page(address):
+    flags = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=flags).new_page()
+        page.set_default_timeout(PATIENCE)
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        yield page
+    assert [url for url in requests if not url.startswith((address, "data:", "blob:"))] == []
+
+
+def download(page, path):
+    with page.expect_download() as event:
+        page.locator("#download").click()
+    event.value.save_as(path)
+    return faceshell.load_avatar(path)
+
+
+def test_upload_train_stop_and_download(page, james, tmp_path):
+    page.locator("#input input[type=file]").set_input_files(james.source)
+    expect(page.get_by_label("Gender: decoy")).to_have_value("woman")
+    page.get_by_label("Age: decoy").click()
+    page.get_by_role("option", name="leave alone").click()
+    page.get_by_role("button", name="Start").click()
+
+    held_out = page.locator("#views img").nth(5)
+    expect(page.locator("#status")).to_contain_text("s left")
+    expect(held_out).not_to_have_attribute("src", held_out.get_attribute("src"))
+    expect(page.locator("#curves")).to_contain_text("SFace")
+    page.get_by_role("button", name="Stop").click()
+
+    expect(page.locator("#status")).to_contain_text("Stopped early")
+    expect(page.locator("#verdict")).to_contain_text("Judges now answer with the decoy")
+    expect(page.locator("#verdict tr", has_text="Age")).to_contain_text("keep")
+    best = download(page, tmp_path / "best.ply")
+    assert len(best.gaussians) > len(james.gaussians)
+    screenshot = np.array(Image.open(io.BytesIO(page.locator("#viewer").screenshot())).convert("RGB"))
+    assert find_largest_face(screenshot) is not None
+
+    page.locator("#iteration input[type=number]").fill("0")
+    expect(page.locator("#download")).to_contain_text("(step 0)")
+    expect(page.locator("#verdict")).to_contain_text("have not seen this iteration")
+    first = download(page, tmp_path / "first.ply")
+    np.testing.assert_array_equal(first.gaussians.means, best.gaussians.means)
+    assert (first.gaussians.sh != best.gaussians.sh).any()
+
+
+def test_a_bad_file_is_explained_and_an_example_then_loads(page, tmp_path):
+    (file := tmp_path / "notes.ply").write_text("hello")
+    page.locator("#input input[type=file]").set_input_files(file)
+    expect(page.locator("#status")).to_contain_text("notes.ply is not a Gaussian splat")
+    expect(page.get_by_role("button", name="Start")).to_be_disabled()
+    page.get_by_role("button", name="Hat and glasses").click()
+    expect(page.get_by_label("Age: models see")).to_have_value("old")
+    expect(page.get_by_role("button", name="Start")).to_be_enabled()
+    page.get_by_label("Age: models see").click()
+    page.get_by_role("option", name="young").click()
+    expect(page.get_by_label("Age: decoy")).to_have_value("old")

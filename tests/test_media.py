@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from faceshell import FaceShellError
+from faceshell.media import check_output, read_image, write_file
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn clockwise to view
+    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "a.png", exif=exif)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), PIXELS)
+
+
+def test_sixteen_bits_cmyk_and_transparency(tmp_path):
+    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    np.testing.assert_array_equal(read_image(tmp_path / "deep.png")[..., 1], PIXELS[..., 0])
+    Image.fromarray(PIXELS).convert("CMYK").save(tmp_path / "print.tif")
+    np.testing.assert_array_equal(read_image(tmp_path / "print.tif"), PIXELS)
+    Image.new("RGBA", (4, 4), (9, 9, 9, 0)).save(tmp_path / "clear.png")
+    assert (read_image(tmp_path / "clear.png") == 255).all()
+
+
+def test_huge_and_cut_off_images_are_refused(tmp_path):
+    Image.new("1", (8000, 7000)).save(tmp_path / "huge.png")
+    with pytest.raises(FaceShellError, match="megapixels"):
+        read_image(tmp_path / "huge.png")
+    Image.fromarray(PIXELS).resize((300, 300)).save(file := tmp_path / "cut.jpg")
+    file.write_bytes(file.read_bytes()[:2000])
+    with pytest.raises(FaceShellError, match="cut off"):
+        read_image(file)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    file = write_file(tmp_path / "out.ply", b"old")
+    with pytest.raises(TypeError):
+        write_file(file, b"new", None)
+    assert list(tmp_path.iterdir()) == [file]
+    assert file.read_bytes() == b"old"
+
+
+def test_an_input_is_known_through_a_link(tmp_path):
+    source = write_file(tmp_path / "in.ply", b"head")
+    (tmp_path / "link.ply").symlink_to(source)
+    with pytest.raises(FaceShellError, match="never overwritten"):
+        check_output(source, suffix=".ply", inputs=[tmp_path / "link.ply"])

@@ -1,0 +1,207 @@
+import json
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from skimage.metrics import peak_signal_noise_ratio
+
+import faceshell
+from faceshell import ATTRIBUTES, FaceShellError, Options, Preview, Progress, Recipe, models
+from faceshell.avatar import losses
+from faceshell.avatar.encoders import load_encoder
+from faceshell.avatar.protect import make_layer
+from faceshell.avatar.targets import Target, suggest_decoys
+from faceshell.avatar.training import State, Trainer
+from faceshell.avatar.verdict import Answers
+from faceshell.avatar.views import training_views
+from faceshell.face.landmarks import find_landmarks
+
+HELD_OUT = {"azimuth": 15, "elevation": 15}
+QUICK = Recipe(wide_views=())
+
+
+def rows(gaussians):
+    parts = (
+        gaussians.means,
+        gaussians.quats,
+        gaussians.log_scales,
+        gaussians.logits,
+        gaussians.sh.reshape(len(gaussians), -1),
+    )
+    return [row.tobytes() for row in np.column_stack(parts)]
+
+
+def psnrs(clean, protected):
+    """Face and rest, measured without the product's own masks and sums."""
+    before, after = clean.render(**HELD_OUT), protected.render(**HELD_OUT)
+    hull = cv2.convexHull(find_landmarks(before)[:, :2].round().astype(np.int32))
+    face = cv2.fillConvexPoly(np.zeros((384, 384), np.uint8), hull, 1) > 0
+    return [peak_signal_noise_ratio(before[part], after[part]) for part in (face, ~face & (before.min(2) < 250))]
+
+
+def progress(avatar, **choices):
+    return [event for event in faceshell.train_avatar(avatar, Options(**choices)) if isinstance(event, Progress)]
+
+
+@pytest.fixture(scope="module")
+def run(data, tmp_path_factory):
+    folder, events = tmp_path_factory.mktemp("run"), []
+    source = folder / "<b>née & co.ply"
+    faceshell.lift_photo(data / "portraits/london_126_smiling.jpg").save(source)
+    verdict = faceshell.protect_avatar(source, folder / "out.ply", report=folder, steps=80, on_event=events.append)
+    return faceshell.load_avatar(source), faceshell.load_avatar(folder / "out.ply"), verdict, events, folder
+
+
+def test_an_unseen_judge_is_misled_and_the_face_is_kept(run):
+    clean, protected, verdict, _, _ = run
+    assert verdict.answers[models.BLIP.name].turned[0] >= 2
+    assert verdict.comparison.metrics["identity"] >= 0.8
+    face, rest = psnrs(clean, protected)
+    assert 36 <= face < 39
+    assert rest >= 32
+    assert verdict.comparison.metrics["face_psnr"] == pytest.approx(face, abs=0.1)
+    np.testing.assert_array_equal(protected.render(**HELD_OUT), verdict.comparison.after)
+
+
+def test_the_base_is_frozen_and_the_shell_is_mixed_in(run):
+    clean, protected, *_ = run
+    base = set(rows(clean.gaussians))
+    is_shell = np.array([row not in base for row in rows(protected.gaussians)])
+    assert base <= set(rows(protected.gaussians))
+    assert 10_000 < is_shell.sum() <= 50_000
+    assert is_shell[:1000].mean() == pytest.approx(is_shell[-1000:].mean(), abs=0.1)
+    assert np.median(protected.gaussians.opacities[is_shell]) > 0.1
+
+
+def test_every_saved_iteration_keeps_the_promise(run):
+    clean, _, verdict, events, _ = run
+    assert [each.step for each in verdict.protection.checkpoints] == list(range(0, 81, 4))
+    for index in range(1, 21):
+        face, rest = psnrs(clean, verdict.protection.at(index).avatar)
+        assert face >= 36 and rest >= 32
+    assert all(len(event.images) == 6 for event in events if isinstance(event, Preview))
+
+
+def test_the_report_holds_the_verdict_and_names_stay_text(run):
+    folder = run[-1]
+    page, record = (folder / "report.html").read_text(), json.loads((folder / "report.json").read_text())
+    assert "&lt;b&gt;née &amp; co" in page and "<b>née" not in page
+    assert page.count("data:image/png") == 4
+    assert set(record["judges"]) == {models.BLIP.name, models.SMOLVLM.name}
+    for judge, result in record["judges"].items():
+        assert list(result["attributes"]) == list(ATTRIBUTES)
+        for name, row in result["attributes"].items():
+            assert (judge in record["gets_through"].get(name, [])) == (row["after"] == row["before"] != row["decoy"])
+
+
+@pytest.mark.parametrize("method", ["shell", "recolor"])
+@pytest.mark.parametrize(("strength", "least"), [("subtle", 39), ("strong", 32)])
+def test_the_promise_holds_against_a_reckless_recipe(james, method, strength, least):
+    reckless = replace(QUICK, color_rate=0.3, blotch_weight=0, skin_weight=0)
+    best = progress(james, steps=3, method=method, strength=strength, recipe=reckless)[-1].best
+    face, rest = psnrs(james, best.avatar)
+    assert least <= face < least + 8
+    assert rest >= least - 4
+
+
+def test_recolouring_changes_only_colour_and_is_repeatable(james):
+    sh = np.concatenate([james.gaussians.sh, np.full((len(james.gaussians), 15, 3), 0.01)], axis=1)
+    avatar = replace(james, gaussians=replace(james.gaussians, sh=sh))
+    first, again, other = (
+        progress(avatar, steps=2, method="recolor", seed=seed, recipe=QUICK)[-1].best.avatar.gaussians
+        for seed in (1, 1, 2)
+    )
+    assert rows(first) == rows(again) != rows(other)
+    assert (first.sh[:, 0] != avatar.gaussians.sh[:, 0]).any(1).mean() > 0.3
+    first.sh[:, 0] = avatar.gaussians.sh[:, 0]
+    assert rows(first) == rows(avatar.gaussians)
+
+
+def test_a_stored_state_goes_on_as_if_never_stopped(james, tiny_clip):
+    options, guesses = Options(recipe=QUICK), faceshell.guess_attributes(james)
+    views = training_views(james, QUICK)
+    targets = [Target(load_encoder(name), guesses, suggest_decoys(guesses)) for name in (models.SIGLIP.name, tiny_clip)]
+
+    def trainer(targets):
+        return Trainer(make_layer(james, views[:-1], options), views, targets, options)
+
+    whole, stored = (first := trainer(targets)).start(), None
+    for step in range(4):
+        if step == 2:
+            stored = safetensors.torch.save({name: torch.as_tensor(value) for name, value in vars(whole).items()})
+        first.step(whole, step / 4)
+    for ensemble, same in [(targets, True), (targets[:1], False)]:  # the second encoder must count
+        resumed = State(
+            **{name: value if value.dim() else value.item() for name, value in safetensors.torch.load(stored).items()}
+        )
+        second = trainer(ensemble)
+        for step in (2, 3):
+            second.step(resumed, step / 4)
+        assert torch.equal(resumed.values, whole.values) == same
+
+
+def test_the_papers_clamp_leaves_a_faint_shell(james):
+    best = progress(james, steps=6, recipe=replace(QUICK, opacity_clamp=True))[-1].best.at(-1)
+    assert best.avatar.gaussians.opacities[best.layer.trainable.rows].max() < 0.06
+
+
+def test_decoy_images_guesses_and_wishes_decide_the_decoys(lifted, data):
+    picture = data / "portraits/london_061_smiling.jpg"
+    choices = {"decoy_images": [picture], "decoys": {"Age": "OLD"}, "guesses": {"hair_color": "black"}}
+    best = progress(lifted, steps=10, recipe=QUICK, **choices)[-1].best
+    expected = {"gender": "man", "ethnicity": "black", "hair_color": "keep", "age": "old"}
+    assert expected.items() <= best.decoys.items()
+    look = load_encoder(models.SIGLIP.name).look
+    wanted = look(faceshell.media.read_image(picture))
+    assert look(best.held_out_image()) @ wanted > look(best.held_out.image) @ wanted
+
+
+def test_a_run_goes_on_without_a_face_model_and_says_why(james, monkeypatch, tmp_path):
+    (broken := tmp_path / "face.onnx").write_bytes(b"not a model")
+    monkeypatch.setenv(models.IDENTITY_VARIABLE, str(broken))
+    last = progress(james, steps=1, method="recolor", recipe=QUICK)[-1]
+    assert "identity" not in last.metrics
+    assert "not an ArcFace or SFace" in last.best.identity
+
+
+def test_stopping_before_training_writes_nothing(james, tmp_path):
+    with pytest.raises(FaceShellError, match="stopped before training"):
+        faceshell.protect_avatar(james, tmp_path / "out.ply", should_stop=lambda: True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_outcomes_and_rates():
+    before = dict(zip(ATTRIBUTES, ["man", "old", "black", "wavy", "brown", "serious", "black"], strict=True))
+    decoys = dict(zip(ATTRIBUTES, ["woman", "old", "blond", "curly", "keep", "smiling", "white"], strict=True))
+    answers = Answers(before, before | {"gender": "woman", "hair_color": "red"}, decoys)
+    outcomes = ["decoy", "decoy already", "changed", "gets through", "left alone", "gets through", "gets through"]
+    assert list(map(answers.outcome, ATTRIBUTES)) == outcomes
+    assert (answers.injection, answers.mismatch) == (1 / 5, 2 / 7)
+
+
+@given(st.integers(0, 999), st.floats(0.5, 4))
+def test_the_blurs_gradient_is_its_adjoint(seed, sigma):
+    x, y = torch.randn(2, 3, 20, 17, generator=torch.Generator().manual_seed(seed))
+    product = (losses.blur(x.requires_grad_(), sigma) * y).sum()
+    assert float((torch.autograd.grad(product, x)[0] * x.detach()).sum()) == pytest.approx(product.item(), abs=1e-3)
+
+
+def test_regularisers_charge_most_where_people_look(lifted):
+    view = training_views(lifted, Recipe(views=((0, 0),), wide_views=()))[0]
+    dots = torch.randn(12, 12, generator=torch.Generator().manual_seed(0))
+
+    def cost(x, y, color=(1.0, 1.0, 1.0), recipe=QUICK):
+        change = torch.zeros(3, 384, 384)
+        change[:, int(y) - 6 : int(y) + 6, int(x) - 6 : int(x) + 6] = torch.tensor(color)[:, None, None] * dots
+        return float(losses.pixel_loss(change, view, torch.zeros(2), recipe))
+
+    cheek, lips, hair = view.mesh[50, :2], view.mesh[0, :2], view.mesh[10, :2] - [0, 40]
+    assert cost(*cheek) > 4 * cost(*hair)
+    assert cost(*hair, color=(1.0, -1.0, 1.0)) > 2 * cost(*hair)
+    landmarks_only = replace(QUICK, skin_weight=0, blotch_weight=0)
+    assert cost(*lips, recipe=landmarks_only) > cost(*hair, recipe=landmarks_only) == 0

@@ -1,4 +1,4 @@
-"""What an encoder is shown of a view: a random crop in random light, without its empty patches."""
+"""What an encoder is shown of a view: a random crop, perhaps mirrored, in random light, without its empty patches."""
 
 import math
 
@@ -19,6 +19,8 @@ def augment(
     rng: np.random.Generator,
 ) -> tuple[Tensor, Tensor | None]:
     """The encoder's input, and which of its patches to use."""
+    if rng.random() < recipe.mirror:  # encoders can read, and would otherwise be sent lettering
+        image, coverage = image.flip(-1), coverage.flip(-1)
     share, stretch = rng.uniform(*recipe.crop), math.exp(rng.uniform(-0.1, 0.1))
     rows, columns = (_window(image.shape[1], share / stretch, rng), _window(image.shape[2], share * stretch, rng))
     contrast, brightness = 1 + rng.uniform(-1, 1) * recipe.jitter, rng.uniform(-0.5, 0.5) * recipe.jitter

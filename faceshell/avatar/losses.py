@@ -53,7 +53,7 @@ def pixel_loss(change: Tensor, view: View, prices: Tensor, recipe: Recipe) -> Te
     blotch = torch.lerp(grey, fine.mean(0), 0.8).square() + COLOR_CAST * view.gloom * hue
     density = (blur(blotch.detach(), 2) / view.tolerance.square()).clamp_(max=8) / view.tolerance
 
-    detail = fine.square().mean(0) * view.smooth_skin.square()
+    detail = fine.square().mean(0) * view.smoothness.square()
     crowding = (1 + blur(detail.detach(), 2) / SKIN_DETAIL**2).clamp_(max=10)
     cost = weights * (brightness + HUE_PRICE * hue) + recipe.blotch_weight * density * blotch
     return 1.5 * (cost + recipe.skin_weight * crowding * detail).sum()

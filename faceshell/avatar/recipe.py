@@ -31,6 +31,7 @@ class Recipe:
     crop: tuple[float, float] = (0.55, 1.0)  # its side, as a share of the view's
     background_patches: float = 0.1  # the share of empty patches that an encoder is still shown
     grey_backgrounds: float = 0.2  # the share of steps that are not on white
+    mirror: float = 0.5  # the share of steps
     jitter: float = 0.1  # of brightness and contrast
     noise: float = 1 / 255
 

@@ -32,7 +32,7 @@ class View:
     face: Tensor  # [H, W] 1 inside the landmarks' hull
     areas: Tensor  # [2] pixels of face, and of the rest of the person
     features: Tensor  # [H, W] eyes, nose and mouth
-    smooth_skin: Tensor  # [H, W] 0 to 1
+    smoothness: Tensor  # [H, W] how plainly a fine line shows; about 1 on a cheek, and low in hair
     gloom: Tensor  # [H, W] 1 where it is light, up to 3 where it is black
     tolerance: Tensor  # [H, W] how much change a spot hides; about 1 on a cheek
 
@@ -47,15 +47,17 @@ class View:
             return None
         lab = cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
         face, skin, rough = (hull_mask(mesh, camera.size), skin_mask(lab, mesh), texture(lab[..., 0] / 100) / ROUGH)
+        # One step of grey shows more on dark skin than on light.
+        dimness = (50 / np.median(lab[face, 0]).clip(1)).clip(1, 1.4)
         maps = {
             "color": clean.color.transpose(2, 0, 1),
             "light": clean.light,
             "face": face,
             "areas": np.array([face.sum(), max(((clean.light < 0.5) & ~face).sum(), 1)]),
             "features": blur(feature_mask(mesh, camera.size), 2),
-            "smooth_skin": skin * np.maximum(1 / (1 + rough**2), 0.4),
+            "smoothness": np.maximum(dimness * skin * np.maximum(1 / (1 + rough**2), 0.5), 0.17),
             "gloom": 1 + 2 * (1 - lab[..., 0] / 40).clip(min=0),
-            "tolerance": 0.8 * (2.5 - 1.5 * skin) * (1 + rough.clip(max=2)),
+            "tolerance": 0.8 * (2 - skin) * (1 + rough.clip(max=1.2)) / dimness,
         }
         tensors = {name: torch.from_numpy(np.ascontiguousarray(each, np.float32)) for name, each in maps.items()}
         return cls(angles, camera, image, mesh, clean.visibility.astype(np.float32), **tensors)

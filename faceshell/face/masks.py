@@ -30,7 +30,7 @@ def feature_mask(mesh: Array, size: int) -> Array:
 
 
 def skin_mask(lab: Array, mesh: Array) -> Array:
-    """How like this person's skin [H, W] each pixel of a square CIELAB image is, scalp and neck included."""
+    """How like this person's skin [H, W] each pixel of a square CIELAB image is, lips, scalp and neck included."""
     size, soft = len(lab), blur(lab, 2)
     columns, rows = mesh[BARE_SKIN, :2].astype(int).clip(0, size - 1).T
     lightness, *hue = np.median(soft[rows, columns], axis=0)
@@ -38,7 +38,7 @@ def skin_mask(lab: Array, mesh: Array) -> Array:
     distance = ((soft[..., 0] - lightness) / (0.3 * lightness + 6)) ** 2
     distance += ((soft[..., 1:] - shade * hue) ** 2).sum(-1) / (4 + 0.25 * np.hypot(*hue)) ** 2
     alike = 1 / (1 + (distance / 3.5) ** 3)
-    return blur(alike * ~_any_hull(mesh, size, LEFT_EYE, RIGHT_EYE, LIPS), 1.5)
+    return blur(np.maximum(alike, _any_hull(mesh, size, LIPS)) * ~_any_hull(mesh, size, LEFT_EYE, RIGHT_EYE), 1.5)
 
 
 def texture(grey: Array) -> Array:

@@ -17,6 +17,7 @@ from faceshell.errors import FaceShellError
 Array = NDArray[Any]
 PathLike = str | os.PathLike[str]
 
+IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF")  # not all of Pillow's: EPS runs a program
 MAX_PIXELS = 50_000_000
 
 
@@ -33,7 +34,7 @@ def existing_file(path: PathLike) -> Path:
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in Image.registered_extensions()
+    return Image.registered_extensions().get(path.suffix.lower()) in IMAGE_FORMATS
 
 
 def read_image(path: PathLike) -> Array:
@@ -41,7 +42,7 @@ def read_image(path: PathLike) -> Array:
     file = existing_file(path)
     too_large = FaceShellError(f"{file.name} has over {MAX_PIXELS // 10**6} megapixels; scale it down first.")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file) as opened:
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=IMAGE_FORMATS) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise too_large
             image = ImageOps.exif_transpose(opened)

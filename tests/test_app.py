@@ -94,3 +94,15 @@ def test_a_bad_file_is_explained_and_an_example_then_loads(page, tmp_path):
     page.get_by_label("Age: models see").click()
     page.get_by_role("option", name="young").click()
     expect(page.get_by_label("Age: decoy")).to_have_value("old")
+
+
+def test_choosing_another_avatar_ends_the_run(page):
+    page.get_by_role("button", name="Hat and glasses").click()
+    page.get_by_role("button", name="Start").click()
+    expect(page.locator("#status")).to_contain_text("s left")
+    page.get_by_role("button", name="A smile").click()
+    expect(page.get_by_label("Expression: models see")).to_have_value("smiling")
+    expect(page.locator("#status")).to_contain_text("Ready")
+    page.wait_for_timeout(6000)  # a run that went on would report again
+    assert "Ready" in page.locator("#status").inner_text()
+    expect(page.get_by_role("button", name="Start")).to_be_enabled()

@@ -14,7 +14,7 @@ import faceshell
 from faceshell import ATTRIBUTES, FaceShellError, Options, Preview, Progress, Recipe, models
 from faceshell.avatar import losses
 from faceshell.avatar.encoders import load_encoder
-from faceshell.avatar.protect import make_layer
+from faceshell.avatar.protect import Checkpoint, make_layer
 from faceshell.avatar.targets import Target, suggest_decoys
 from faceshell.avatar.training import State, Trainer
 from faceshell.avatar.verdict import Answers
@@ -205,3 +205,11 @@ def test_regularisers_charge_most_where_people_look(lifted):
     assert cost(*hair, color=(1.0, -1.0, 1.0)) > 2 * cost(*hair)
     landmarks_only = replace(QUICK, skin_weight=0, blotch_weight=0)
     assert cost(*lips, recipe=landmarks_only) > cost(*hair, recipe=landmarks_only) == 0
+
+
+@pytest.mark.parametrize(("scores", "chosen"), [([1, 0.5, 0.55], 2), ([1, 0.5, 0.9], 1), ([1, 1.2], 1)])
+def test_the_latest_good_iteration_is_chosen(run, scores, chosen):
+    protection = replace(run[2].protection, checkpoints=())
+    for step, loss in enumerate(scores):
+        protection = protection.adding(Checkpoint(step, None, loss))
+    assert protection.step == chosen

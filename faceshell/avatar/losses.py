@@ -13,7 +13,7 @@ from torch import Tensor
 from faceshell.avatar.recipe import Recipe
 from faceshell.avatar.views import View
 
-HUE_PRICE, COLOR_CAST = 3.0, 5.0  # a change of hue against one of brightness: anywhere, and within a blotch
+HUE_PRICE, COLOR_CAST = 2.0, 5.0  # a change of hue against one of brightness: anywhere, and within a blotch
 SKIN_DETAIL = 0.25  # RMS of the fine change on smooth skin at which its price has doubled
 RGB_TO_YUV = torch.tensor([[0.299, 0.587, 0.114], [-0.147, -0.289, 0.436], [0.615, -0.515, -0.1]])
 

@@ -21,6 +21,7 @@ from faceshell.media import Array
 
 SAVED_ITERATIONS = 20  # evenly spaced, besides the untrained one
 PREVIEW_SECONDS = 2.1  # from one preview until no further step is begun
+CLOSE_TO_BEST = 0.3  # as a share of what training has gained
 LPIPS_SECONDS = 5.0
 
 
@@ -62,9 +63,14 @@ class Protection:
         return replace(self, chosen=range(len(self.checkpoints))[index])
 
     def adding(self, checkpoint: Checkpoint) -> "Protection":
-        """With one more iteration, and the best chosen: the training encoder decides, and no judge."""
+        """With one more iteration, and the best chosen: the training encoder decides, and no judge.
+
+        One view's loss is noisy, so the latest iteration that comes close to the lowest is taken.
+        """
         saved = (*self.checkpoints, checkpoint)
-        best = min(range(len(saved)), key=lambda index: (saved[index].step == 0, saved[index].loss))
+        lowest = min(each.loss for each in saved[1:] or saved)
+        close = lowest + CLOSE_TO_BEST * abs(saved[0].loss - lowest)
+        best = max(index for index, each in enumerate(saved) if each.loss <= close)
         return replace(self, checkpoints=saved, chosen=best)
 
 

@@ -39,7 +39,7 @@ class Recipe:
     opacity_rate: float = 0.012
 
     # Each weight is against the encoder's gradient, which is scaled to 1 a pixel.
-    landmark_weight: float = 0.02  # change to the eyes, nose and mouth
+    landmark_weight: float = 0.012  # change to the eyes, nose and mouth
     skin_weight: float = 0.4  # lines and dots on smooth skin
     blotch_weight: float = 0.15  # change heaped on one spot
     chroma_weight: float = 0.002  # the Gaussians' tints, in YUV

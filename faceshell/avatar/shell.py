@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from faceshell.errors import FaceShellError
 from faceshell.face.frame import HeadFrame
 from faceshell.media import Array
 from faceshell.splats.gaussians import SH_C0, Gaussians, logit
@@ -43,6 +44,8 @@ def own_colors(base: Gaussians, visibility: Array) -> Layer:
 def grow_shell(base: Gaussians, visibility: Array, frame: HeadFrame, size: int, rng: np.random.Generator) -> Layer:
     """Cover the `size` Gaussians that show most [N], each with a smaller one of its own shape and colour."""
     eligible = np.flatnonzero((visibility > LEAST_VISIBILITY) & (base.opacities > FAINTEST_PARENT))
+    if len(eligible) == 0:
+        raise FaceShellError("This head's Gaussians are all too faint to carry a shell; use the recolor method.")
     shell = base[eligible[np.argsort(-visibility[eligible])[:size]]]
     camera, count = frame.camera(), len(shell)
     pixel = np.linalg.norm(camera.position - frame.centre) / camera.focal  # in the file's units

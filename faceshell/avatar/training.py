@@ -102,7 +102,7 @@ class Trainer:
     def within_promise(self, state: State) -> tuple[Tensor, list[Array]]:
         """The state's values [M, 4], faded as far as the promise needs, and its 8-bit promised views."""
         values = state.values.clone()
-        while True:
+        for _ in range(100):
             images = [to_bytes(self._render(values, at).permute(1, 2, 0).numpy()) for at in self.promised]
             views = [self.views[at] for at in self.promised]
             errors = [view.errors(to_tensor(a) - to_tensor(view.image)) for view, a in zip(views, images, strict=True)]
@@ -111,6 +111,7 @@ class Trainer:
                 return values, images
             faded = values[:, 3] if self.layer.added else values[:, :3]  # either way, zero is the clean head
             faded *= 0.99 / excess**0.55
+        raise RuntimeError("Fading did not bring the change within the promise.")
 
     def _fresh(self, values: Tensor) -> State:
         errors, prices = torch.zeros(len(self.views), 2), torch.tensor([0.03, 0.005])

@@ -48,16 +48,16 @@ class View:
         lab = cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
         face, skin, rough = (hull_mask(mesh, camera.size), skin_mask(lab, mesh), texture(lab[..., 0] / 100) / ROUGH)
         # One step of grey shows more on dark skin than on light.
-        dimness = (50 / np.median(lab[face, 0]).clip(1)).clip(1, 1.4)
+        dimness = (50 / np.median(lab[face, 0]).clip(1)).clip(1, 1.25)
         maps = {
             "color": clean.color.transpose(2, 0, 1),
             "light": clean.light,
             "face": face,
             "areas": np.array([face.sum(), max(((clean.light < 0.5) & ~face).sum(), 1)]),
             "features": blur(feature_mask(mesh, camera.size), 2),
-            "smoothness": np.maximum(dimness * skin * np.maximum(1 / (1 + rough**2), 0.5), 0.17),
+            "smoothness": np.maximum(dimness * skin * np.maximum(1 / (1 + rough**2), 0.5), 0.08),
             "gloom": 1 + 2 * (1 - lab[..., 0] / 40).clip(min=0),
-            "tolerance": 0.8 * (2 - skin) * (1 + rough.clip(max=1.2)) / dimness,
+            "tolerance": 0.8 * (2.3 - 1.3 * skin) * (1 + rough.clip(max=1.5)) / dimness,
         }
         tensors = {name: torch.from_numpy(np.ascontiguousarray(each, np.float32)) for name, each in maps.items()}
         return cls(angles, camera, image, mesh, clean.visibility.astype(np.float32), **tensors)

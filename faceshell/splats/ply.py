@@ -85,7 +85,9 @@ def _read_header(file: Path) -> str:
     with file.open("rb") as stream:
         start = stream.read(HEADER_BYTES).decode("latin-1")
     if not start.startswith("ply"):
-        raise FaceShellError(f"{file.name} is not a Gaussian splat PLY; give a 3DGS .ply file or a portrait photo.")
+        raise FaceShellError(
+            f"{file.name} is not a Gaussian splat PLY; give a 3DGS .ply file, or a JPEG or PNG portrait."
+        )
     header, ended, _ = start.partition("end_header")
     if not ended:
         raise _damaged(file)

@@ -157,23 +157,29 @@ class AvatarTab:
         outputs = [*live, *self.controls, *self.result.outputs]
         quiet = {"show_progress": "hidden", "api_visibility": "private"}
 
-        self.file.change(self.load, [self.file, self.pictures], outputs, trigger_mode="always_last", **quiet)
         self.pictures.change(self.suggest, [self.pictures, *guesses], decoys, **quiet)
         for name, guess in self.guesses.items():
             guess.input(partial(_follow_guess, name), [guess, self.decoys[name]], self.decoys[name], **quiet)
         queued = self.start.click(self.enqueue, self.session, outputs, concurrency_limit=None, **quiet)
-        queued.success(self.protect, {self.session, *self.controls}, outputs, **quiet)
+        training = queued.success(self.protect, {self.session, *self.controls}, outputs, **quiet)
+        # An example can be clicked during a run, which then ends.
+        self.file.change(None, cancels=[training], api_visibility="private")
+        self.file.change(self.load, [self.file, self.pictures], outputs, trigger_mode="always_last", **quiet)
         self.stop.click(_ask_to_stop, self.session, self.stop, concurrency_limit=None, **quiet)
 
     def load(self, file: str | None, pictures: list[str] | None) -> Iterator[Updates]:
         table = (*self.guesses.values(), *self.decoys.values())
-        yield self._cleared() | {
-            self.session: None,
-            self.status: status_html("Finding the face", fraction=None) if file else WAITING,
-            self.views: views_html(dict.fromkeys(SHOWN_VIEWS)),
-            self.start: gr.update(interactive=False),
-            **{cell: gr.update(value=None, interactive=False) for cell in table},
-        }
+        yield (
+            self._cleared()
+            | self._running(False)
+            | {
+                self.session: None,
+                self.status: status_html("Finding the face", fraction=None) if file else WAITING,
+                self.views: views_html(dict.fromkeys(SHOWN_VIEWS)),
+                self.start: gr.update(interactive=False),
+                **{cell: gr.update(value=None, interactive=False) for cell in table},
+            }
+        )
         if not file:
             return
         try:

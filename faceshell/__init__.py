@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from faceshell.audio.verdict import judge_audio as judge_audio
     from faceshell.avatar.attributes import ATTRIBUTES as ATTRIBUTES
     from faceshell.avatar.job import protect_avatar as protect_avatar
-    from faceshell.avatar.protect import Protection as Protection
     from faceshell.avatar.protect import train_avatar as train_avatar
     from faceshell.avatar.recipe import Options as Options
     from faceshell.avatar.recipe import Recipe as Recipe
+    from faceshell.avatar.result import Protection as Protection
     from faceshell.avatar.targets import guess_attributes as guess_attributes
     from faceshell.avatar.verdict import Verdict as Verdict
     from faceshell.avatar.verdict import judge_avatar as judge_avatar
@@ -48,7 +48,8 @@ _MODULES = {
     "avatar.attributes": ["ATTRIBUTES"],
     "face.head": ["Avatar", "lift_photo", "load_avatar"],
     "avatar.job": ["protect_avatar"],
-    "avatar.protect": ["Protection", "train_avatar"],
+    "avatar.protect": ["train_avatar"],
+    "avatar.result": ["Protection"],
     "avatar.recipe": ["Options", "Recipe"],
     "avatar.targets": ["guess_attributes"],
     "avatar.verdict": ["Verdict", "judge_avatar"],

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import signal
 import sys
 import threading
@@ -24,6 +25,7 @@ from faceshell.errors import FaceShellError
 from faceshell.events import Event, Progress, Stage
 from faceshell.media import check_output, encode_image, write_file
 from faceshell.report import Summary
+from faceshell.splats.formats import READ, WRITTEN
 
 BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -41,6 +43,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any):
+        super().__init__(**settings)
+        self._negative_number_matcher = re.compile(r"-([xyzXYZ]$|[\d.])")  # so that `--up -z` is a value
+
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_USAGE, f"faceshell: {message}; see `{self.prog} --help`.\n")
 
@@ -68,9 +74,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     render = verb(_render, "render", "draw an avatar on white")
     lift = verb(_lift, "lift", "make an unprotected 3D avatar from a portrait photo")
-    for command, output in ((avatar, "OUT.ply"), (render, "OUT.png"), (lift, "OUT.ply")):
-        command.add_argument("input", type=Path, help="a photo" if command is lift else "a 3DGS PLY or a photo")
-        command.add_argument("-o", "--output", type=Path, required=True, metavar=output)
+    for command, output in ((avatar, ", ".join(WRITTEN)), (render, ".png"), (lift, ".ply, or another splat format")):
+        command.add_argument("input", type=Path, help="a photo" if command is lift else f"{', '.join(READ)} or a photo")
+        command.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=output)
 
     pair: dict[str, Any] = {"type": _pair, "action": "append", "default": []}
     avatar.add_argument(
@@ -89,6 +95,9 @@ def _parser() -> argparse.ArgumentParser:
     render.add_argument("--azimuth", type=float, default=0, metavar="DEG", help="to the right of the face's front")
     render.add_argument("--elevation", type=float, default=0, metavar="DEG", help="above it")
     render.add_argument("--size", type=int, default=384, metavar="PIXELS")
+    render.add_argument("--expression", **pair, metavar="BLENDSHAPE=WEIGHT", help="of a LAM zip, such as jawOpen=0.5")
+    for command in (avatar, render):
+        _add_placement_arguments(command)
 
     audio = verb(
         _audio,
@@ -140,7 +149,9 @@ def _parser() -> argparse.ArgumentParser:
 def _add_training_arguments(command: argparse.ArgumentParser) -> None:
     promises = ", ".join(f"{name} {least:g}" for name, least in STRENGTHS.items())
     command.add_argument("--strength", choices=STRENGTHS, default="balanced", help=f"least face PSNR in dB: {promises}")
-    command.add_argument("--method", choices=METHODS, default="shell", help="add a shell, or change the head's colours")
+    command.add_argument(
+        "--method", choices=METHODS, help="add a shell (the default, but for a LAM zip), or change the head's colours"
+    )
     length = command.add_mutually_exclusive_group()
     length.add_argument(
         "--seconds", type=float, metavar="N", help=f"of training (default: {RECIPES['default'].seconds:g})"
@@ -152,6 +163,19 @@ def _add_training_arguments(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_placement_arguments(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("placing the head by hand, in the file's coordinates, if it is not found")
+    group.add_argument("--up", metavar="AXIS", help="such as z, -y or 0,0.7,0.7")
+    group.add_argument("--front", metavar="AXIS", help="where the face looks")
+    group.add_argument("--centre", metavar="X,Y,Z", help="the middle of the head")
+    group.add_argument("--face-height", type=float, metavar="N", help="forehead to chin")
+
+
+def _placement(args: argparse.Namespace) -> dict[str, Any]:
+    names = ("up", "front", "centre", "face_height")
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
 def _training_choices(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("strength", "method", "seconds", "steps", "seed", "identity_model")}
 
@@ -159,7 +183,7 @@ def _training_choices(args: argparse.Namespace) -> dict[str, Any]:
 def _pair(text: str) -> tuple[str, str]:
     name, equals, label = text.partition("=")
     if not equals:
-        raise argparse.ArgumentTypeError(f"write {text!r} as ATTRIBUTE=LABEL, such as age=old")
+        raise argparse.ArgumentTypeError(f"write {text!r} as NAME=VALUE, such as age=old")
     return name, label
 
 
@@ -203,7 +227,7 @@ def _avatar(args: argparse.Namespace) -> None:
     stop = threading.Event()
     with _progress(stop) as show:
         verdict = faceshell.protect_avatar(
-            args.input,
+            faceshell.load_avatar(args.input, **_placement(args)) if _placement(args) else args.input,
             args.output,
             report=args.report,
             on_event=show,
@@ -227,12 +251,22 @@ def _audio(args: argparse.Namespace) -> None:
 
 def _render(args: argparse.Namespace) -> None:
     check_output(args.output, suffix=".png", inputs=[args.input])
-    image = faceshell.load_avatar(args.input).render(azimuth=args.azimuth, elevation=args.elevation, size=args.size)
+    try:
+        expression = {name: float(weight) for name, weight in args.expression}
+    except ValueError as error:
+        raise FaceShellError("A blendshape's weight is not a number; write it as jawOpen=0.5.") from error
+    image = (
+        faceshell.load_avatar(args.input, **_placement(args))
+        .posed(expression)
+        .render(azimuth=args.azimuth, elevation=args.elevation, size=args.size)
+    )
     write_file(args.output, encode_image(image))
 
 
 def _lift(args: argparse.Namespace) -> None:
-    check_output(args.output, suffix=".ply", inputs=[args.input])
+    from faceshell.face.head import check_avatar_output
+
+    check_avatar_output(args.output, [args.input])
     faceshell.lift_photo(args.input).save(args.output)
 
 

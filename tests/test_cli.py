@@ -44,7 +44,9 @@ def test_lift_then_render(portrait, tmp_path):
         ("head.ply -o out.ply --decoy-image notes.txt", "not a readable image"),
         ("head.ply -o out.ply --seconds 0", "no time"),
         ("head.ply -o head.ply", "never overwritten"),
-        ("head.ply -o out.spz", "extension"),
+        ("head.ply -o out.sog", "no format that can be written"),
+        ("head.ply -o out.zip", "written as a zip"),
+        ("head.ply -o out.ply --up -y --front y", "one line"),
         ("head.ply -o out.ply --report notes.txt", "not a folder"),
     ],
 )

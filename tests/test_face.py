@@ -3,6 +3,7 @@ from dataclasses import replace
 import matplotlib.cbook
 import numpy as np
 import pytest
+import scenes
 from PIL import Image
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -10,15 +11,9 @@ from scipy.spatial.transform import Rotation
 import faceshell
 from faceshell.avatar.metrics import Identity
 from faceshell.face import landmarks as lm
-from faceshell.face.frame import find_head
+from faceshell.face.search import find_head
 from faceshell.media import read_image
 from faceshell.splats.raster import rasterize
-
-
-def moved(gaussians, turn, scale, offset):
-    quats = (turn * Rotation.from_quat(gaussians.quats, scalar_first=True)).as_quat(scalar_first=True)
-    means = turn.apply(gaussians.means) * scale + offset
-    return replace(gaussians, means=means, quats=quats, log_scales=gaussians.log_scales + np.log(scale))
 
 
 def yaw(image):
@@ -36,10 +31,56 @@ def likeness(first, second):
 @pytest.mark.parametrize("head", ["james", "lifted"])
 def test_the_front_is_found_in_other_coordinates(request, head, angles):
     avatar, turn = request.getfixturevalue(head), Rotation.from_euler("xyz", angles, degrees=True)
-    frame = find_head(moved(avatar.gaussians, turn, 30, [5, -2, 9]))
+    frame = find_head(scenes.moved(avatar.gaussians, turn, 30, [5, -2, 9]))
     assert (np.sum(frame.axes * turn.apply(avatar.frame.axes), axis=1) > 0.96).all()
     assert frame.height == pytest.approx(30 * avatar.frame.height, rel=0.08)
     assert np.linalg.norm(frame.centre - turn.apply(avatar.frame.centre) * 30 - [5, -2, 9]) < 0.15 * frame.height
+
+
+@pytest.mark.parametrize(("seed", "length"), [(0, 0), (1, 3.5), (2, 8)])
+def test_a_head_is_found_at_any_angle_on_a_body_among_floaters(james, seed, length):
+    rng, frame = np.random.default_rng(seed), james.frame
+    scene = james.gaussians + scenes.floaters(frame, 3000, rng)
+    scene = scene + scenes.body(frame, length, rng) if length else scene
+    turn, scale = Rotation.random(random_state=rng), 10.0 ** (2 * seed - 2)
+    found = find_head(scenes.moved(scene, turn, scale, 7 * scale))
+    assert (np.sum(found.axes * turn.apply(frame.axes), axis=1) > 0.995).all()
+    assert found.height == pytest.approx(scale * frame.height, rel=0.04)
+    assert np.linalg.norm(found.centre - scale * (turn.apply(frame.centre) + 7)) < 0.04 * found.height
+
+
+def test_a_slight_heading_is_not_taken_for_the_files_front(james):
+    turn = Rotation.from_euler("y", 18, degrees=True)
+    found = find_head(scenes.moved(james.gaussians, turn))
+    np.testing.assert_array_equal(found.axes[1], [0, 1, 0])
+    assert found.axes[2] @ turn.apply([0, 0, 1]) > 0.998
+
+
+def test_a_head_can_be_placed_by_hand(data, james):
+    file, up = data / "heads/james.ply", np.array([0.2, 1, 0]) / np.hypot(0.2, 1)
+    tilted = faceshell.load_avatar(file, up=(0.2, 1, 0), front="Z").frame
+    np.testing.assert_allclose(tilted.axes[1:], [up, [0, 0, 1]], atol=1e-9)
+    np.testing.assert_allclose(tilted.centre, james.frame.centre, atol=0.01)
+    near = faceshell.load_avatar(file, centre="0, 1.66, 0", face_height=0.2).frame
+    assert near.to_numbers() == [0, 1.66, 0, *np.eye(3).ravel(), 0.2]
+    told = {"up": "-y", "front": "-x", "centre": (1, 2, 3), "face_height": 4}
+    faceless = faceshell.load_avatar(data / "splat-formats/train3.ply", **told).frame
+    assert faceless.to_numbers() == [1, 2, 3, 0, 0, -1, 0, -1, 0, -1, 0, 0, 4]
+
+
+@pytest.mark.parametrize(
+    ("told", "cause"),
+    [({"up": "y"}, "half"), ({"up": "y", "front": "-y"}, "one line"), ({"up": "1,2", "front": "z"}, "not a vector")],
+)
+def test_a_wrong_placement_is_named(data, told, cause):
+    with pytest.raises(faceshell.FaceShellError, match=cause):
+        faceshell.load_avatar(data / "heads/james.ply", **told)
+
+
+@pytest.mark.parametrize("name", ["monkey_0001.sog", "minimal-v4.spz", "supersplat_test.compressed.ply"])
+def test_a_splat_without_a_face_is_refused(data, name):
+    with pytest.raises(faceshell.FaceShellError, match="No face"):
+        faceshell.load_avatar(data / "splat-formats" / name)
 
 
 def test_a_head_is_framed_alike_with_and_without_its_torso(data):
@@ -52,12 +93,12 @@ def test_a_head_is_framed_alike_with_and_without_its_torso(data):
 def test_a_saved_frame_is_kept_unless_the_head_has_moved(james, tmp_path):
     tinted = replace(james, gaussians=replace(james.gaussians, sh=james.gaussians.sh + 0.1))
     assert faceshell.load_avatar(tinted.save(tmp_path / "a.ply")).frame.to_numbers() == james.frame.to_numbers()
-    shifted = replace(james, gaussians=moved(james.gaussians, Rotation.identity(), 1, [0.05, 0, 0]))
+    shifted = replace(james, gaussians=scenes.moved(james.gaussians, Rotation.identity(), 1, [0.05, 0, 0]))
     found = faceshell.load_avatar(shifted.save(tmp_path / "b.ply")).frame
     np.testing.assert_allclose(found.centre, james.frame.centre + np.array([0.05, 0, 0]), atol=0.005)
 
 
-@pytest.mark.parametrize("case", ["plain", "glasses", "hat", "small face"])
+@pytest.mark.parametrize("case", ["plain", "glasses", "hat", "small face", "grey"])
 def test_a_lifted_photo_is_a_solid_head_of_the_same_person(data, portrait, tmp_path, case):
     hat = matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
     file = {"glasses": data / "portraits/sfhq_3x6_17.jpg", "hat": hat}.get(case, portrait)
@@ -66,6 +107,9 @@ def test_a_lifted_photo_is_a_solid_head_of_the_same_person(data, portrait, tmp_p
         wall = Image.new("RGB", (3000, 2000), tuple(photo[0, 0]))
         wall.paste(Image.fromarray(photo).resize((220, 220)), (2100, 1780))
         wall.save(file := tmp_path / "far.png")
+    if case == "grey":
+        Image.fromarray(photo).convert("L").save(file := tmp_path / "Gris été.HEIC")
+        photo = read_image(file)
     avatar = faceshell.lift_photo(file)
     assert likeness(photo, avatar.render()) > 0.75
     for azimuth in (-25, 25):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from faceshell import FaceShellError
 from faceshell.media import check_output, read_image, write_file
@@ -22,6 +22,23 @@ def test_sixteen_bits_cmyk_and_transparency(tmp_path):
     np.testing.assert_array_equal(read_image(tmp_path / "print.tif"), PIXELS)
     Image.new("RGBA", (4, 4), (9, 9, 9, 0)).save(tmp_path / "clear.png")
     assert (read_image(tmp_path / "clear.png") == 255).all()
+
+
+@pytest.mark.parametrize("name", ["a.HEIC", "a.webp", "a.jpg", "a.avif"])
+def test_a_phones_formats_come_upright(tmp_path, name):
+    smooth, exif = Image.fromarray(PIXELS // 2).resize((180, 120)), Image.Exif()
+    exif[0x0112] = 6
+    smooth.rotate(90, expand=True).save(tmp_path / name, exif=exif.tobytes(), quality=95)
+    assert np.abs(read_image(tmp_path / name) - np.asarray(smooth, float)).mean() < 3
+
+
+def test_a_colour_profile_is_applied_and_a_broken_one_ignored(tmp_path):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
+    Image.fromarray(PIXELS[..., ::-1]).save(tmp_path / "a.png", icc_profile=swapped)
+    np.testing.assert_allclose(read_image(tmp_path / "a.png"), PIXELS.astype(int), atol=2)
+    Image.fromarray(PIXELS).save(tmp_path / "b.png", icc_profile=b"no profile")
+    np.testing.assert_array_equal(read_image(tmp_path / "b.png"), PIXELS)
 
 
 def test_huge_and_cut_off_images_are_refused(tmp_path):

@@ -5,21 +5,28 @@ import cv2
 import numpy as np
 import pytest
 import safetensors.torch
+import scenes
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 from skimage.metrics import peak_signal_noise_ratio
 
 import faceshell
 from faceshell import ATTRIBUTES, FaceShellError, Options, Preview, Progress, Recipe, models
 from faceshell.avatar import losses
 from faceshell.avatar.encoders import load_encoder
-from faceshell.avatar.protect import Checkpoint, make_layer
+from faceshell.avatar.protect import make_layer
+from faceshell.avatar.result import Checkpoint
+from faceshell.avatar.shell import grow_shell
 from faceshell.avatar.targets import Target, suggest_decoys
 from faceshell.avatar.training import State, Trainer
 from faceshell.avatar.verdict import Answers
 from faceshell.avatar.views import training_views
 from faceshell.face.landmarks import find_landmarks
+from faceshell.face.search import find_head
+from faceshell.splats.formats import read_file
+from faceshell.splats.raster import rasterize
 
 HELD_OUT = {"azimuth": 15, "elevation": 15}
 QUICK = Recipe(wide_views=())
@@ -75,7 +82,42 @@ def test_the_base_is_frozen_and_the_shell_is_mixed_in(run):
     assert base <= set(rows(protected.gaussians))
     assert 10_000 < is_shell.sum() <= 50_000
     assert is_shell[:1000].mean() == pytest.approx(is_shell[-1000:].mean(), abs=0.1)
-    assert np.median(protected.gaussians.opacities[is_shell]) > 0.1
+    assert protected.gaussians.opacities[is_shell].min() > 0.1
+    for name in ("quats", "log_scales"):  # no copy can be paired with its parent by an equal value
+        shell, frozen = (getattr(protected.gaussians, name)[rows] for rows in (is_shell, ~is_shell))
+        assert not {row.tobytes() for row in shell} & {row.tobytes() for row in frozen}
+
+
+@pytest.mark.parametrize("kind", [".spz", ".splat", ".compressed.ply"])
+def test_the_promise_holds_in_a_format_that_rounds(run, tmp_path, kind):
+    clean, _, verdict, _, _ = run
+    protection = verdict.protection.meant_for(kind)
+    stored = replace(clean, gaussians=read_file(protection.avatar.save(tmp_path / f"a{kind}")).gaussians)
+    face, rest = psnrs(clean, stored)
+    assert 36 <= face < verdict.comparison.metrics["face_psnr"] + 1 and rest >= 32
+    np.testing.assert_array_equal(stored.render(**HELD_OUT), protection.held_out_image())
+
+
+def test_a_format_that_drops_harmonics_is_measured_against_itself(james):
+    sh = np.concatenate([james.gaussians.sh, np.full((len(james.gaussians), 3, 3), 0.08)], axis=1)
+    best = progress(replace(james, gaussians=replace(james.gaussians, sh=sh)), steps=1, recipe=QUICK)[-1].best
+    splat = best.meant_for(".splat")
+    assert splat.rounded and not best.meant_for(".spz").rounded
+    assert psnrs(james, splat.exported)[0] >= 35.5
+    np.testing.assert_array_equal(splat.meant_for(".ply").held_out.image, best.held_out.image)
+
+
+def test_a_format_that_would_ruin_the_head_is_refused_before_training(james, tmp_path):
+    tiny = scenes.moved(james.gaussians, Rotation.identity(), 1e-3)  # below SPZ's smallest radius
+    with pytest.raises(FaceShellError, match="SPZ cannot hold"):
+        faceshell.protect_avatar(replace(james, gaussians=tiny, frame=find_head(tiny)), tmp_path / "a.spz")
+
+
+def test_a_shell_covers_a_head_of_far_more_gaussians(lifted):
+    visibility = rasterize(lifted.gaussians, camera := lifted.frame.camera(size=768)).visibility / 4
+    layer = grow_shell(lifted.gaussians, visibility, lifted.frame, 4000, np.random.default_rng(0))
+    shown = rasterize(layer.gaussians, camera).visibility
+    assert shown[layer.trainable.rows].sum() > 0.15 * shown.sum()
 
 
 def test_every_saved_iteration_keeps_the_promise(run):

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from faceshell.avatar.recipe import Options
 from faceshell.errors import FaceShellError
 from faceshell.events import Event, Progress, Stage
-from faceshell.face.head import Avatar, load_avatar
-from faceshell.media import PathLike, check_output
+from faceshell.face.head import HELD_OUT, Avatar, check_avatar_output, load_avatar
+from faceshell.media import PathLike
 from faceshell.report import check_report
+from faceshell.splats.formats import EXACT
 
 if TYPE_CHECKING:
-    from faceshell.avatar.protect import Protection
+    from faceshell.avatar.result import Protection
     from faceshell.avatar.verdict import Verdict
 
 
@@ -24,25 +25,30 @@ def protect_avatar(
     should_stop: Callable[[], bool] = lambda: False,
     **choices: Any,
 ) -> "Verdict":
-    """Protect a splat or a portrait photo, write it to `output` as PLY, and return the judges' verdict.
+    """Protect a splat, a LAM zip or a portrait photo, write it to `output`, and return the judges' verdict.
 
-    `choices` are the fields of `Options`. `report` names a folder for the verdict as HTML and JSON. Once
-    `should_stop()` is true, training ends, and the best result so far is judged and written.
+    The output's extension chooses its format. `choices` are the fields of `Options`. `report` names a folder for
+    the verdict as HTML and JSON. Once `should_stop()` is true, training ends, and the best so far is the result.
     """
     options = Options(**choices)
     origin = source.source if isinstance(source, Avatar) else source
     inputs = [*filter(None, [origin]), *options.decoy_images]
-    if output is not None:
-        check_output(output, suffix=".ply", inputs=inputs)
+    kind = ".ply" if output is None else check_avatar_output(output, inputs)
     check_report(report, inputs)
     on_event(Stage("Finding the face"))
     avatar = source if isinstance(source, Avatar) else load_avatar(source)
+    if kind == ".zip" and (avatar.rig is None or options.method == "shell"):
+        raise FaceShellError("Only a LAM zip that is recoloured can be written as a zip; write a .ply instead.")
 
     on_event(Stage("Loading the models"))
     # Imported only now, so that bad input is refused without waiting for torch.
     from faceshell.avatar.protect import train_avatar
+    from faceshell.avatar.result import check_storable
     from faceshell.avatar.verdict import fetch_judges, judge_avatar
+    from faceshell.avatar.views import View
 
+    if kind not in EXACT and (view := View.of(avatar, HELD_OUT)):
+        check_storable(avatar, kind, view)
     fetch_judges()
     best = None
     for event in train_avatar(avatar, options, should_stop):
@@ -53,6 +59,7 @@ def protect_avatar(
         raise FaceShellError("It was stopped before training began, so there is no result; let it run longer.")
 
     on_event(Stage("Asking the judges"))
+    best = best.meant_for(kind)
     verdict = judge_avatar(best)
     if output is not None:
         best.avatar.save(output)

@@ -21,7 +21,7 @@ MAX_PSNR = 100.0  # dB, which stands for no change
 
 def region_psnr(view: View, image: Array) -> dict[str, float]:
     """Of an 8-bit render against the clean view: inside the face's hull, and on the rest of the person."""
-    errors = view.errors(to_tensor(image) - to_tensor(view.image)).clamp(min=10 ** (-MAX_PSNR / 10))
+    errors = view.errors_of(image).clamp(min=10 ** (-MAX_PSNR / 10))
     return dict(zip(("face_psnr", "rest_psnr"), (-10 * errors.log10()).tolist(), strict=True))
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,68 +10,18 @@ from faceshell.avatar.attributes import KEEP, injection
 from faceshell.avatar.encoders import load_encoder
 from faceshell.avatar.metrics import Identity, Lpips, region_psnr
 from faceshell.avatar.recipe import Options
+from faceshell.avatar.result import Checkpoint, Protection
 from faceshell.avatar.shell import Layer, grow_shell, own_colors
-from faceshell.avatar.targets import Target, guess_attributes, load_picture, read_attributes, suggest_decoys
+from faceshell.avatar.targets import Target, decoys_for, load_picture, read_attributes
 from faceshell.avatar.training import State, Trainer
 from faceshell.avatar.views import View, training_views, view_title
 from faceshell.errors import FaceShellError
 from faceshell.events import Event, Preview, Progress, Stage
-from faceshell.face.head import HELD_OUT, Avatar
-from faceshell.media import Array
+from faceshell.face.head import Avatar
 
 SAVED_ITERATIONS = 20  # evenly spaced, besides the untrained one
 PREVIEW_SECONDS = 2.1  # from one preview until no further step is begun
-CLOSE_TO_BEST = 0.3  # as a share of what training has gained
 LPIPS_SECONDS = 5.0
-
-
-@dataclass(frozen=True, eq=False)
-class Checkpoint:
-    step: int
-    values: Array  # [M, 4] tint and opacity, within the promise
-    loss: float  # of the first training encoder, on the held-out view
-
-
-@dataclass(frozen=True, eq=False)
-class Protection:
-    """A run's result so far: its saved iterations, and the one chosen among them."""
-
-    clean: Avatar
-    options: Options
-    guesses: dict[str, str]
-    decoys: dict[str, str]
-    layer: Layer
-    held_out: View
-    identity: Identity | str  # or why there is no such model
-    checkpoints: tuple[Checkpoint, ...] = ()
-    chosen: int = 0
-
-    @property
-    def step(self) -> int:
-        return self.checkpoints[self.chosen].step
-
-    @property
-    def avatar(self) -> Avatar:
-        values = self.checkpoints[self.chosen].values
-        return replace(self.clean, gaussians=self.layer.apply(values[:, :3], values[:, 3]))
-
-    def held_out_image(self) -> Array:
-        return self.avatar.render(azimuth=HELD_OUT[0], elevation=HELD_OUT[1])
-
-    def at(self, index: int) -> "Protection":
-        """The same run, with another saved iteration chosen."""
-        return replace(self, chosen=range(len(self.checkpoints))[index])
-
-    def adding(self, checkpoint: Checkpoint) -> "Protection":
-        """With one more iteration, and the best chosen: the training encoder decides, and no judge.
-
-        One view's loss is noisy, so the latest iteration that comes close to the lowest is taken.
-        """
-        saved = (*self.checkpoints, checkpoint)
-        lowest = min(each.loss for each in saved[1:] or saved)
-        close = lowest + CLOSE_TO_BEST * abs(saved[0].loss - lowest)
-        best = max(index for index, each in enumerate(saved) if each.loss <= close)
-        return replace(self, checkpoints=saved, chosen=best)
 
 
 def train_avatar(
@@ -81,17 +31,21 @@ def train_avatar(
 
     Closing the generator stops it at once. `should_stop` stops it after the step in hand, with one more Progress.
     """
+    options = replace(options, method=_method(avatar, options))
+    if options.method == "shell":
+        avatar = replace(avatar, rig=None)  # a shell has no vertices to ride on
     recipe = options.settings
     pictures = [load_picture(path) for path in options.decoy_images]
     yield Stage("Rendering the views")
     *views, held_out = training_views(avatar, recipe)
     yield Stage("Reading the attributes")
     encoders = [load_encoder(name) for name in recipe.encoders]
-    guesses = guess_attributes(avatar, recipe.encoders[0]) | dict(options.guesses)
-    decoys = suggest_decoys(guesses, pictures, recipe.encoders[0]) | dict(options.decoys)
+    before = read_attributes(encoders[0], encoders[0].look(held_out.image))
+    guesses, seen = before | dict(options.guesses), [[each.look(picture) for picture in pictures] for each in encoders]
+    decoys = decoys_for(guesses, encoders[0], seen[0]) | dict(options.decoys)
     if all(decoys[name] in (KEEP, guess) for name, guess in guesses.items()):
         raise FaceShellError("Every decoy is what models already see; choose a decoy that differs.")
-    targets = [Target(each, guesses, decoys, [each.look(picture) for picture in pictures]) for each in encoders]
+    targets = [Target(each, guesses, decoys, anchors) for each, anchors in zip(encoders, seen, strict=True)]
 
     yield Stage("Preparing the shell" if options.method == "shell" else "Preparing the colours")
     trainer = Trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
@@ -102,28 +56,31 @@ def train_avatar(
         if options.identity_model:
             raise
         identity = str(error)
-    yield from _train(
-        trainer, Protection(avatar, options, guesses, decoys, trainer.layer, held_out, identity), should_stop
-    )
+    promised = tuple(trainer.views[at] for at in trainer.promised)
+    result = Protection(avatar, options, guesses, decoys, trainer.layer, promised, identity)
+    yield from _train(trainer, result, before, should_stop)
 
 
 def make_layer(avatar: Avatar, views: Sequence[View], options: Options) -> Layer:
     visibility = np.mean([view.visibility for view in views], axis=0)
-    if options.method == "recolor":
-        return own_colors(avatar.gaussians, visibility)
+    if _method(avatar, options) == "recolor":
+        return own_colors(avatar.gaussians, visibility, avatar.rig)
     rng = np.random.default_rng(options.seed)
     return grow_shell(avatar.gaussians, visibility, avatar.frame, options.settings.shell_size, rng)
 
 
+def _method(avatar: Avatar, options: Options) -> str:
+    return options.method or ("recolor" if avatar.rig else "shell")
+
+
 def _train(
-    trainer: Trainer, saved: Protection, should_stop: Callable[[], bool]
+    trainer: Trainer, saved: Protection, before: dict[str, str], should_stop: Callable[[], bool]
 ) -> Generator[Event[Protection], None, None]:
     """Iterations are saved by progress and previews shown by the clock, so a run of fixed steps is repeatable."""
     options, view, target = saved.options, saved.held_out, trainer.targets[0]
-    captions = [view_title(trainer.views[at].angles) for at in trainer.promised]
+    captions = [view_title(each.angles) for each in saved.views]
     lpips = Lpips(view.image, view.camera.size // 2)
     state = trainer.start()
-    before = read_attributes(target.encoder, target.encoder.look(view.image))
     stopping = should_stop()
     began, fraction, next_save, lpips_due = time.monotonic(), 0.0, 0.0, 0.0
     while True:
@@ -139,7 +96,7 @@ def _train(
         if state.seconds >= lpips_due or fraction == 1:
             metrics["lpips"], lpips_due = lpips(images[-1])[0], state.seconds + LPIPS_SECONDS
 
-        best = saved.adding(Checkpoint(state.step, values.numpy(), float(target(embedding))))
+        best = saved.adding(Checkpoint(state.step, values, float(target(embedding))))
         if fraction >= next_save:
             saved, next_save = best, (int(fraction * SAVED_ITERATIONS + 1e-9) + 1) / SAVED_ITERATIONS
         yield Progress(state.step, fraction, state.seconds * (1 / fraction - 1) if fraction else None, metrics, best)

@@ -58,7 +58,7 @@ class Options:
     guesses: Mapping[str, str] = field(default_factory=dict)  # corrections to what the encoder reads
     decoy_images: Sequence[PathLike] = ()
     strength: str = "balanced"
-    method: str = "shell"
+    method: str | None = None  # by default a shell, or for a rigged avatar its own colours
     recipe: Recipe | str = "default"
     seconds: float | None = None
     steps: int | None = None
@@ -70,7 +70,7 @@ class Options:
         object.__setattr__(self, "guesses", check_labels(self.guesses, allow_keep=False))
         for name, known in [("strength", STRENGTHS), ("method", METHODS), ("recipe", RECIPES)]:
             value = getattr(self, name)
-            if not isinstance(value, Recipe) and value not in known:
+            if not isinstance(value, Recipe) and value not in known and (name, value) != ("method", None):
                 raise FaceShellError(f"There is no {name} {value!r}; choose from {', '.join(known)}.")
         if self.seconds is not None and self.steps is not None:
             raise FaceShellError("Both seconds and steps are set; give one of them.")

@@ -43,14 +43,17 @@ def load_picture(path: PathLike) -> Array:
     return np.array(ImageOps.pad(Image.fromarray(read_image(path)), (512, 512), color="white"))
 
 
-def suggest_decoys(
-    guesses: Mapping[str, str], pictures: Sequence[Array] = (), encoder: str = models.SIGLIP.name
-) -> dict[str, str]:
-    """The labels least like the guesses or, given pictures, theirs: KEEP where they look as the avatar does."""
-    if not pictures:
+def suggest_decoys(guesses: Mapping[str, str], pictures: Sequence[Array] = ()) -> dict[str, str]:
+    """As `decoys_for`, with the default encoder to look at the pictures."""
+    encoder = load_encoder(models.SIGLIP.name) if pictures else None
+    return decoys_for(guesses, encoder, [encoder.look(picture) for picture in pictures] if encoder else [])
+
+
+def decoys_for(guesses: Mapping[str, str], encoder: Encoder | None, pictures: Sequence[Tensor]) -> dict[str, str]:
+    """The labels least like the guesses or, given pictures' embeddings, theirs: KEEP where the two agree."""
+    if encoder is None or not pictures:
         return {name: ATTRIBUTES[name].labels[guess].unlike for name, guess in guesses.items()}
-    model = load_encoder(encoder)
-    labels = read_attributes(model, torch.stack([model.look(picture) for picture in pictures]).mean(0))
+    labels = read_attributes(encoder, torch.stack(list(pictures)).mean(0))
     return {name: KEEP if label == guesses[name] else label for name, label in labels.items()}
 
 

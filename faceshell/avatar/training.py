@@ -8,18 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faceshell.avatar import losses
+from faceshell.avatar import losses, promise
 from faceshell.avatar.augment import augment
-from faceshell.avatar.encoders import to_tensor
-from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS, Options
+from faceshell.avatar.recipe import STRENGTHS, Options
 from faceshell.avatar.shell import Layer, opacity_range
 from faceshell.avatar.targets import Target
 from faceshell.avatar.views import View
 from faceshell.media import Array, to_bytes
 from faceshell.splats.compiled import CompiledView
 
-MARGIN = 0.15  # dB kept in hand above the promise, for other renderers' rounding
-HEADROOM = 0.1  # dB more that the steering aims for, so that little need be faded
+HEADROOM = 0.1  # dB above the promise that the steering aims for, so that little need be faded
 TOLERANCE = 0.012  # a fragment that cannot weigh this much in a training view is frozen
 SETTLING_STEPS = 50
 SHELL_SHARE = 0.35  # about how much of a pixel the shell makes, so its tints must be the larger
@@ -47,13 +45,21 @@ class Trainer:
         self.layer, self.views, self.targets = layer, views, targets
         self.recipe, self.seed = options.settings, options.seed
         self.compiled = [
-            CompiledView(layer.gaussians, view.camera, layer.trainable, tolerance=0 if view is views[-1] else TOLERANCE)
+            CompiledView(
+                layer.posed(view.expression),
+                view.camera,
+                layer.trainable,
+                tolerance=0 if view is views[-1] else TOLERANCE,
+            )
             for view in views
         ]
-        self.promised = [at for at, view in enumerate(views) if view.angles in self.recipe.views or view is views[-1]]
-        least = STRENGTHS[options.strength] + MARGIN
-        self.limits = 10 ** (-torch.tensor([least, least - REST_ALLOWANCE]) / 10)  # mean squares
-        self.unit = 10 ** (-least / 20)  # the face's RMS limit
+        self.promised = [
+            at
+            for at, view in enumerate(views)
+            if view is views[-1] or (view.angles in self.recipe.views and not view.expression)
+        ]
+        self.limits = promise.limits(options.strength)
+        self.unit = math.sqrt(self.limits[0])  # the face's RMS limit
 
         trained = layer.gaussians[layer.trainable.rows]
         colors, self.opacities = torch.from_numpy(trained.colors), torch.from_numpy(trained.opacities)
@@ -62,7 +68,7 @@ class Trainer:
         tint = torch.zeros_like(colors, requires_grad=True)
         shown = torch.stack([view(tint, self.opacities)[0].sum() for view in self.compiled[:-1]]).mean()
         self.visibility = torch.autograd.grad(shown, tint)[0][:, 0]
-        color_rate = self.recipe.color_rate * 10 ** ((STRENGTHS["balanced"] - least) / 20)
+        color_rate = self.recipe.color_rate * self.unit * 10 ** (STRENGTHS["balanced"] / 20)
         rates = [color_rate / SHELL_SHARE] * 3 + [self.recipe.opacity_rate] if layer.added else [color_rate] * 3 + [0]
         self.rates = torch.tensor(rates)
 
@@ -99,19 +105,15 @@ class Trainer:
         self._descend(state, torch.autograd.grad(loss, values)[0], decay * self.rates, progress)
 
     @torch.no_grad()
-    def within_promise(self, state: State) -> tuple[Tensor, list[Array]]:
+    def within_promise(self, state: State) -> tuple[Array, list[Array]]:
         """The state's values [M, 4], faded as far as the promise needs, and its 8-bit promised views."""
-        values = state.values.clone()
-        for _ in range(100):
-            images = [to_bytes(self._render(values, at).permute(1, 2, 0).numpy()) for at in self.promised]
-            views = [self.views[at] for at in self.promised]
-            errors = [view.errors(to_tensor(a) - to_tensor(view.image)) for view, a in zip(views, images, strict=True)]
-            excess = float((torch.stack(errors) / self.limits).max())
-            if excess <= 1:
-                return values, images
-            faded = values[:, 3] if self.layer.added else values[:, :3]  # either way, zero is the clean head
-            faded *= 0.99 / excess**0.55
-        raise RuntimeError("Fading did not bring the change within the promise.")
+
+        def draw(share: float) -> list[Array]:
+            values = torch.from_numpy(self.layer.faded(state.values.numpy(), share))
+            return [to_bytes(self._render(values, at).permute(1, 2, 0).numpy()) for at in self.promised]
+
+        share, images = promise.fade(draw, [self.views[at] for at in self.promised], self.limits)
+        return self.layer.faded(state.values.numpy(), share), images
 
     def _fresh(self, values: Tensor) -> State:
         errors, prices = torch.zeros(len(self.views), 2), torch.tensor([0.03, 0.005])

@@ -1,7 +1,8 @@
 """What judges make of a protected avatar, and how far it is from the clean one."""
 
 import gc
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from faceshell import models
 from faceshell.avatar.attributes import ATTRIBUTES, KEEP, injection
 from faceshell.avatar.judges import JUDGES
 from faceshell.avatar.metrics import Identity, Lpips, region_psnr
-from faceshell.avatar.protect import Protection
 from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS
+from faceshell.avatar.result import Protection
+from faceshell.avatar.views import View
+from faceshell.face.expressions import UNSEEN, playable
 from faceshell.face.head import HELD_OUT
 from faceshell.media import Array, PathLike, to_bytes
 from faceshell.report import Cell, Summary, Table, Tone, save_report
+from faceshell.splats.formats import WRITTEN
 
 AMPLIFICATION = 8
 LPIPS_MAP_TOP = 0.5  # the distance at the bright end of the map's colours, alike for every run
@@ -79,11 +83,27 @@ class Answers:
         return sum(self.after[name] != label for name, label in self.before.items()) / len(self.before)
 
 
+def pooled(answers: Iterable[Answers]) -> tuple[int, int]:
+    """How many attributes became the decoy, of how many that could, over several pictures."""
+    counts = [each.turned for each in answers]
+    return sum(turned for turned, _ in counts), sum(possible for _, possible in counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Posed:
+    """The held-out view of a rigged avatar, with an expression that it was not trained on."""
+
+    image: Array
+    face_psnr: float
+    answers: dict[str, Answers]
+
+
 @dataclass(frozen=True, eq=False)
 class Verdict:
     protection: Protection
     comparison: Comparison
     answers: dict[str, Answers]  # by the judge's model name
+    expressions: dict[str, Posed] = field(default_factory=dict)
 
     @property
     def gets_through(self) -> dict[str, list[str]]:
@@ -96,9 +116,6 @@ class Verdict:
 
     def summary(self) -> Summary:
         protection, metrics = self.protection, self.comparison.metrics
-        turned = [
-            f"{models.title(judge)} on {each.turned[0]} of {each.turned[1]}" for judge, each in self.answers.items()
-        ]
         leaks = [
             f"{ATTRIBUTES[name].title.lower()} ({', '.join(map(models.title, judges))})"
             for name, judges in self.gets_through.items()
@@ -118,6 +135,21 @@ class Verdict:
             f"This is step {protection.step}, on the held-out view. The judges took no part in training or in "
             "choosing the step; other models, and other views, may give other answers.",
         ]
+        if self.expressions:
+            counts = {
+                judge: pooled(each.answers[judge] for each in self.expressions.values()) for judge in self.answers
+            }
+            paragraphs.insert(
+                1,
+                f"On expressions that it was not trained on ({', '.join(self.expressions)}), judges answer with the "
+                f"decoy: {_tally(counts)} attributes. Face PSNR is "
+                f"{min(each.face_psnr for each in self.expressions.values()):.1f} dB or more.",
+            )
+        if protection.rounded:
+            paragraphs.append(
+                f"{WRITTEN[protection.kind]} changes this head's looks by itself, so the figures compare with the "
+                "unprotected head in that format."
+            )
         rows = [
             [Cell(attribute.title), Cell(protection.decoys[name])]
             + [
@@ -131,27 +163,12 @@ class Verdict:
             for name, attribute in ATTRIBUTES.items()
         ]
         columns = [f"{models.title(judge)} {when}" for judge in self.answers for when in ("before", "after")]
-        headline = f"Judges now answer with the decoy: {', '.join(turned)} attributes."
+        counts = {judge: each.turned for judge, each in self.answers.items()}
+        headline = f"Judges now answer with the decoy: {_tally(counts)} attributes."
         return Summary(headline, paragraphs, [Table(["Attribute", "Decoy", *columns], rows)])
 
     def to_dict(self) -> dict[str, Any]:
         protection, options = self.protection, self.protection.options
-        judges = {
-            judge: {
-                "injection": each.injection,
-                "mismatch": each.mismatch,
-                "attributes": {
-                    name: {
-                        "before": each.before[name],
-                        "decoy": decoy,
-                        "after": each.after[name],
-                        "outcome": each.outcome(name),
-                    }
-                    for name, decoy in protection.decoys.items()
-                },
-            }
-            for judge, each in self.answers.items()
-        }
         return {
             "strength": options.strength,
             "method": options.method,
@@ -164,14 +181,45 @@ class Verdict:
             "decoys": protection.decoys,
             "metrics": {"identity": None} | self.comparison.metrics,
             "identity_model": protection.identity.name if isinstance(protection.identity, Identity) else None,
-            "judges": judges,
+            "judges": _record(self.answers),
+            "expressions": {
+                title: {"face_psnr": each.face_psnr, "judges": _record(each.answers)}
+                for title, each in self.expressions.items()
+            },
             "gets_through": self.gets_through,
         }
+
+    def galleries(self) -> list[dict[str, Array]]:
+        posed = {f"After, {title}": each.image for title, each in self.expressions.items()}
+        return [self.comparison.pictures, *[posed] * bool(posed)]
 
     def save_report(self, folder: PathLike) -> Path:
         """Write report.html and report.json into a folder, and return the page's path."""
         source = self.protection.clean.source
-        return save_report(folder, source, self.to_dict(), self.summary(), [self.comparison.pictures])
+        return save_report(folder, source, self.to_dict(), self.summary(), self.galleries())
+
+
+def _tally(counts: dict[str, tuple[int, int]]) -> str:
+    return ", ".join(f"{models.title(judge)} on {turned} of {possible}" for judge, (turned, possible) in counts.items())
+
+
+def _record(answers: dict[str, Answers]) -> dict[str, Any]:
+    return {
+        judge: {
+            "injection": each.injection,
+            "mismatch": each.mismatch,
+            "attributes": {
+                name: {
+                    "before": each.before[name],
+                    "decoy": decoy,
+                    "after": each.after[name],
+                    "outcome": each.outcome(name),
+                }
+                for name, decoy in each.decoys.items()
+            },
+        }
+        for judge, each in answers.items()
+    }
 
 
 def compare(protection: Protection) -> Comparison:
@@ -185,15 +233,22 @@ def compare(protection: Protection) -> Comparison:
     return Comparison(metrics, view.image, after, difference, heat)
 
 
-def judge_avatar(protection: Protection) -> Verdict:
-    """Ask each judge about the held-out view, before and after."""
-    comparison, answers = compare(protection), {}
+def judge_avatar(protection: Protection, comparison: Comparison | None = None) -> Verdict:
+    """Ask each judge about the held-out view, before and after, and about a rig's unseen expressions."""
+    comparison, pairs, expressions = comparison or compare(protection), [], {}
+    for title, expression in playable(UNSEEN, protection.exported.rig).items():
+        if view := View.of(protection.clean, HELD_OUT, expression):
+            image = view.draw(protection.exported)
+            expressions[title] = Posed(image, region_psnr(view, image)["face_psnr"], {})
+            pairs.append((view.image, image, expressions[title].answers))
+    verdict = Verdict(protection, comparison, {}, expressions)
     for name, load in JUDGES.items():
         judge = load()
-        answers[name] = Answers(judge.read(comparison.before), judge.read(comparison.after), protection.decoys)
+        for before, after, answers in [(comparison.before, comparison.after, verdict.answers), *pairs]:
+            answers[name] = Answers(judge.read(before), judge.read(after), protection.decoys)
         del judge
         gc.collect()  # one judge in memory at a time
-    return Verdict(protection, comparison, answers)
+    return verdict
 
 
 def fetch_judges() -> None:

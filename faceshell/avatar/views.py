@@ -1,5 +1,6 @@
 """A head's clean views, and where in each a change would be noticed."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faceshell.avatar.encoders import to_tensor
 from faceshell.avatar.recipe import Angles, Recipe
 from faceshell.errors import FaceShellError
 from faceshell.face import landmarks as lm
+from faceshell.face.expressions import TRAINED, Expression, playable
 from faceshell.face.head import HELD_OUT, Avatar
 from faceshell.face.masks import blur, feature_mask, hull_mask, skin_mask, texture
 from faceshell.media import Array
@@ -23,6 +26,7 @@ ROUGH = 0.015  # the texture, in lightness from 0 to 1, at which a surface begin
 @dataclass(frozen=True, eq=False)
 class View:
     angles: Angles
+    expression: Expression  # empty for the neutral face
     camera: Camera
     image: Array  # [H, W, 3] 8-bit, on white
     mesh: Array  # [478, 3]
@@ -37,10 +41,10 @@ class View:
     tolerance: Tensor  # [H, W] how much change a spot hides; about 1 on a cheek
 
     @classmethod
-    def of(cls, avatar: Avatar, angles: Angles) -> Self | None:
+    def of(cls, avatar: Avatar, angles: Angles, expression: Expression | None = None) -> Self | None:
         """None if no face shows from there."""
-        camera = avatar.frame.camera(*angles)
-        clean = rasterize(avatar.gaussians, camera)
+        camera, expression = avatar.frame.camera(*angles), expression or {}
+        clean = rasterize(avatar.posed(expression).gaussians, camera)
         image = clean.image()
         mesh = lm.find_landmarks(image)
         if mesh is None:
@@ -60,7 +64,11 @@ class View:
             "tolerance": 0.8 * (2.3 - 1.3 * skin) * (1 + rough.clip(max=1.5)) / dimness,
         }
         tensors = {name: torch.from_numpy(np.ascontiguousarray(each, np.float32)) for name, each in maps.items()}
-        return cls(angles, camera, image, mesh, clean.visibility.astype(np.float32), **tensors)
+        return cls(angles, expression, camera, image, mesh, clean.visibility.astype(np.float32), **tensors)
+
+    def draw(self, avatar: Avatar) -> Array:
+        """Another version of the head, as `image` shows the clean one."""
+        return rasterize(avatar.posed(self.expression).gaussians, self.camera).image()
 
     def clean(self, background: float = 1.0) -> Tensor:  # [3, H, W]
         return self.color + background * self.light
@@ -71,11 +79,19 @@ class View:
         on_face = (squares * self.face).sum()
         return torch.stack([on_face, (squares.sum() - on_face).clamp(min=0)]) / self.areas
 
+    def errors_of(self, image: Array) -> Tensor:  # [2]
+        return self.errors(to_tensor(image) - to_tensor(self.image))
+
 
 def training_views(avatar: Avatar, recipe: Recipe) -> list[View]:
-    """Those of the recipe's views that show the face, and last the held-out one."""
+    """Those of the recipe's views that show the face, then a rig's expressions, and last the held-out one."""
     held_out = View.of(avatar, HELD_OUT)
-    views = [view for angles in recipe.views + recipe.wide_views if (view := View.of(avatar, angles))]
+    cameras = recipe.views + recipe.wide_views
+    poses = [
+        *zip(cameras, itertools.repeat({})),
+        *zip(itertools.cycle(cameras), playable(TRAINED, avatar.rig).values()),
+    ]
+    views = [view for pose in poses if (view := View.of(avatar, *pose))]
     if held_out is None or not views:
         raise FaceShellError("The face cannot be found from 15° to the side and above; use a more complete head.")
     return [*views, held_out]

@@ -12,7 +12,7 @@ from faceshell.data import EXAMPLES, SPEECH
 from faceshell.media import check_output, existing_file, write_file
 from faceshell.report import Cell, Summary, Table, page_html
 
-SUITES = ("avatar", "audio", "speed", "talking")
+SUITES = ("avatar", "audio", "files", "speed", "talking")
 
 
 def run_suite(name: str, inputs: Sequence[Path], folder: Path, choices: dict[str, Any]) -> Summary:

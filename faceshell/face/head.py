@@ -1,16 +1,21 @@
 """An avatar: Gaussians, and the frame of the head among them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from faceshell.errors import FaceShellError
-from faceshell.face.frame import VIEW_SIZE, HeadFrame, find_head
+from faceshell.face.frame import VIEW_SIZE, HeadFrame
 from faceshell.face.landmarks import find_largest_face
-from faceshell.media import Array, PathLike, check_output, existing_file, is_image, read_image
+from faceshell.face.placement import Placement
+from faceshell.face.search import find_head
+from faceshell.media import Array, PathLike, check_output, existing_file, is_image, read_image, write_file
+from faceshell.splats import formats
 from faceshell.splats.gaussians import Gaussians
-from faceshell.splats.ply import read_ply, write_ply
+from faceshell.splats.lam import Rig
 from faceshell.splats.raster import rasterize
 
 HELD_OUT = (15.0, 15.0)  # azimuth and elevation, in degrees, of the view that is never trained on
@@ -23,6 +28,21 @@ class Avatar:
     gaussians: Gaussians
     frame: HeadFrame
     source: Path | None = None  # the file that it came from, which `save` will not replace
+    rig: Rig | None = None  # of a LAM zip
+
+    def posed(self, expression: Mapping[str, float]) -> Self:
+        """Pulling a face, given as weights from 0 to 1 of its rig's ARKit blendshapes."""
+        if not expression:
+            return self
+        if self.rig is None:
+            raise FaceShellError("This avatar has no rig, so its expression cannot change; give a LAM zip.")
+        return replace(self, gaussians=self.rig.pose(self.gaussians, expression), rig=None)
+
+    def stored_as(self, kind: str) -> Self:
+        """As a file with that extension would give it back."""
+        if kind in formats.EXACT:
+            return self
+        return replace(self, gaussians=formats.round_trip(self.gaussians, kind), rig=None)
 
     def render(self, *, azimuth: float = 0, elevation: float = 0, size: int = VIEW_SIZE) -> Array:
         """8-bit RGB [size, size, 3] on white, from so many degrees off the face's front."""
@@ -33,25 +53,39 @@ class Avatar:
         return rasterize(self.gaussians, self.frame.camera(azimuth, elevation, size)).image()
 
     def save(self, path: PathLike) -> Path:
-        """Write a standard 3DGS PLY.
+        """Write the format that the extension names.
 
-        The frame goes into a comment. Found afresh, it would move by a fraction of a pixel with any change
-        of colour, and renders of a head before and after protection would not line up.
+        The frame goes into a comment, if there is room. Found afresh, it would move by a fraction of a pixel with any
+        change of colour, and renders of a head before and after protection would not line up.
         """
-        file = check_output(path, suffix=".ply", inputs=[self.source] if self.source else [])
-        return write_ply(file, self.gaussians, [" ".join([FRAME_COMMENT, *map(repr, self.frame.to_numbers())])])
+        kind = check_avatar_output(path, [self.source] if self.source else [])
+        comment = " ".join([FRAME_COMMENT, *map(repr, self.frame.to_numbers())])
+        return write_file(path, formats.encode(formats.Splat(self.gaussians, [comment], self.rig), kind))
 
 
-def load_avatar(path: PathLike) -> Avatar:
-    """Read a 3DGS PLY and find its face, or lift a portrait photo."""
-    file = existing_file(path)
+def check_avatar_output(path: PathLike, inputs: Sequence[PathLike]) -> str:
+    """Refuse an output that cannot be written, and return the kind of file that it asks for."""
+    check_output(path, suffix=Path(path).suffix.lower() or ".ply", inputs=inputs)
+    return formats.kind_of(path)
+
+
+def load_avatar(path: PathLike, **placement: Any) -> Avatar:
+    """Read a splat or a LAM zip and find its face, or lift a portrait photo.
+
+    `placement` takes the fields of `Placement`, for a splat whose face is not found unaided.
+    """
+    file, told = existing_file(path), Placement(**placement)
     if is_image(file):
+        if told != Placement():
+            raise FaceShellError(f"{file.name} is a photo, which needs no placement; leave that out.")
         return lift_photo(file)
-    gaussians, comments = read_ply(file)
-    frame = find_head(gaussians, _stored_frame(comments))
+    gaussians, comments, rig = formats.read_file(file)
+    frame = find_head(gaussians, _stored_frame(comments), told)
     if frame is None:
-        raise FaceShellError(f"No face was found in {file.name}; give a splat of a head, cropped close to it.")
-    return Avatar(gaussians, frame, file.absolute())
+        raise FaceShellError(
+            f"No face was found in {file.name}; if the splat holds one, crop it to the head, or place the head by hand."
+        )
+    return Avatar(gaussians, frame, file.absolute(), rig)
 
 
 def lift_photo(path: PathLike) -> Avatar:
@@ -71,7 +105,7 @@ def read_portrait(path: PathLike) -> tuple[Array, Array]:
     return photo, mesh
 
 
-def _stored_frame(comments: list[str]) -> HeadFrame | None:
+def _stored_frame(comments: Sequence[str]) -> HeadFrame | None:
     for name, *words in (comment.split(" ") for comment in comments):
         if name == FRAME_COMMENT and len(words) == 13:
             try:

@@ -39,7 +39,7 @@ def follow_landmarks() -> Iterator[Callable[[Array], Array | None]]:
 def find_faces(photo: Array, zooms: Sequence[int] = (1, 2, 4)) -> Iterator[Array]:
     """Meshes of the faces in a photo, large ones first. One face may come several times."""
     for zoom in zooms:
-        for x, y, side in sorted(_face_boxes(photo, zoom), key=lambda box: -box[2]):
+        for x, y, side in sorted(face_boxes(photo, zoom), key=lambda box: -box[2]):
             left, top = max(round(x - side), 0), max(round(y - side), 0)
             mesh = find_landmarks(photo[top : round(y + side), left : round(x + side)])
             if mesh is not None:
@@ -58,7 +58,7 @@ def segment_person(image: Array) -> Array:
     return _run(_graph("person"), image).segmentation_mask.copy()
 
 
-def _face_boxes(photo: Array, zoom: int) -> Iterator[tuple[float, float, float]]:
+def face_boxes(photo: Array, zoom: int = 1) -> Iterator[tuple[float, float, float]]:
     """The centre and side of each face, from half-overlapping tiles `zoom` times smaller than the photo."""
     height, width, _ = photo.shape
     tile = -(-max(height, width) // zoom)

@@ -11,15 +11,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
+from pillow_heif import register_heif_opener
 
 from faceshell.errors import FaceShellError
 
 Array = NDArray[Any]
 PathLike = str | os.PathLike[str]
 
-IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF")  # not all of Pillow's: EPS runs a program
+IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")  # not EPS: it runs a program
 MAX_PIXELS = 50_000_000
+
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def existing_file(path: PathLike) -> Path:
@@ -39,7 +42,7 @@ def is_image(path: Path) -> bool:
 
 
 def read_image(path: PathLike) -> Array:
-    """Decode a photo to upright 8-bit RGB [H, W, 3], with any transparency over white."""
+    """Decode a photo to upright 8-bit sRGB [H, W, 3], with any transparency over white."""
     file = existing_file(path)
     too_large = FaceShellError(f"{file.name} has over {MAX_PIXELS // 10**6} megapixels; scale it down first.")
     try:
@@ -49,15 +52,22 @@ def read_image(path: PathLike) -> Array:
             image = ImageOps.exif_transpose(opened)
     except Image.DecompressionBombError as error:
         raise too_large from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, EOFError, RuntimeError, SyntaxError, ValueError) as error:
         raise FaceShellError(
             f"{file.name} is not a readable image, or is cut off; save it again as JPEG or PNG."
         ) from error
-    if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey instead of scaling it
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    if image.mode not in ("RGB", "CMYK", "L"):
+        image = image.convert("L" if image.mode == "LA" else "RGB")
+    if profile:
+        with contextlib.suppress(ImageCms.PyCMSError):  # viewers ignore a broken profile too
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+    image = image.convert("RGB")
+    return np.array(Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image)
 
 
 def to_bytes(image: Array) -> Array:

@@ -1,6 +1,6 @@
 """A set of 3D Gaussians, held as a 3DGS file stores it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from faceshell.media import Array
 
 SH_C0 = 0.28209479177387814  # the constant spherical harmonic, 1 / (2 sqrt(pi))
+OPAQUE, VANISHING = 20.0, -40.0  # the logit and the log scale that stand for infinite ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,23 @@ class Gaussians:
     @property
     def colors(self) -> Array:  # [N, 3] the part that does not depend on the view
         return self.sh[:, 0] * SH_C0 + 0.5
+
+    def sound(self) -> Array:  # [N]
+        """Which rows can be drawn. An infinite opacity or a size of zero still can."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            finite = np.isfinite(self.means.sum(1) + self.quats.sum(1) + self.sh.sum((1, 2)))
+        return finite & ~np.isnan(self.logits) & (self.log_scales < -VANISHING).all(1)
+
+    def repaired(self) -> Self:
+        """The same rows in finite numbers, with those that cannot be drawn made clear."""
+        logits = np.nan_to_num(self.logits, posinf=OPAQUE, neginf=-OPAQUE)
+        quats = np.where(self.quats.any(1, keepdims=True), self.quats, np.array([1, 0, 0, 0], np.float32))
+        result = replace(self, quats=quats, logits=logits, log_scales=np.maximum(self.log_scales, VANISHING))
+        if (broken := ~self.sound()).any():
+            result = result[np.arange(len(self))]
+            result.means[broken], result.quats[broken], result.sh[broken] = 0, 1, 0
+            result.log_scales[broken], result.logits[broken] = VANISHING, -OPAQUE
+        return result
 
 
 def logit(opacity: Array) -> Array:

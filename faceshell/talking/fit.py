@@ -12,12 +12,13 @@ from faceshell.errors import FaceShellError
 from faceshell.events import Stage
 from faceshell.face.head import Avatar, load_avatar, read_portrait
 from faceshell.media import Array, PathLike, check_output, encode_image, existing_file, is_image
-from faceshell.splats.raster import rasterize
+from faceshell.splats.formats import READ
 from faceshell.talking.appearance import Geometry, filmed_geometry, fit_face, place, still_geometry
 from faceshell.talking.driver import Design, Driver, load_driver
 from faceshell.talking.features import load_extractor
 from faceshell.talking.footage import framed, read_footage
-from faceshell.talking.head import SIZE, Head
+from faceshell.talking.head import Head
+from faceshell.talking.rehearsal import close_up, rehearse
 from faceshell.talking.roster import JUDGES
 from faceshell.talking.teaching.lessons import Lesson, varied
 from faceshell.talking.teaching.loop import Heard, listen, new_driver, teach
@@ -25,7 +26,6 @@ from faceshell.talking.tracking import extent, follow_face
 
 DEFAULT_DRIVER = "whisper"
 PRACTICE_FRAMES = 3000  # of the person's speech in disguises, so that a few seconds are not learned by heart
-CLOSE_UP_FOV = 36.0  # degrees
 
 
 def fit_head(
@@ -51,8 +51,7 @@ def fit_head(
         if isinstance(voice, Design):
             raise FaceShellError(f"There is no driver called {driver}; name mel, whisper, wav2vec2 or a driver's file.")
         on_event(Stage("Rigging the face"))
-        picture, mesh = _still(source)
-        head = build_head(still_geometry(mesh), mesh[None], picture[None], voice)
+        head = _rig_still(source, voice)
     else:
         head = _fit_video(Path(source), voice, on_event)
     head = replace(head, source=file)
@@ -62,7 +61,7 @@ def fit_head(
 
 
 def is_still(file: Path) -> bool:
-    return is_image(file) or file.suffix.lower() == ".ply"
+    return is_image(file) or file.suffix.lower() in READ
 
 
 def build_head(geometry: Geometry, meshes: Array, pictures: Array, driver: Driver) -> Head:
@@ -96,16 +95,20 @@ def _fit_video(file: Path, voice: Driver | Design, on_event: Callable[[Stage], o
     return replace(head, notes=footage.notes)
 
 
-def _still(source: PathLike | Avatar) -> tuple[Array, Array]:
-    """A picture of a photo's or a splat's face from the front, and its mesh."""
+def _rig_still(source: PathLike | Avatar, driver: Driver) -> Head:
+    """A photo or a splat takes generic mouth motion, unless it has a rig of its own."""
     if not isinstance(source, Avatar) and is_image(Path(source)):
         photo, mesh = read_portrait(source)
         centre, size = extent(mesh)
         picture, _ = framed(photo, mesh, centre, 0.8 * size)  # closer than a video, as it cannot move
     else:
         avatar = source if isinstance(source, Avatar) else load_avatar(source)
-        picture = rasterize(avatar.gaussians, replace(avatar.frame.camera(size=SIZE), fov=CLOSE_UP_FOV)).image()
+        if rehearsed := rehearse(avatar):
+            pictures, meshes = rehearsed
+            head = build_head(filmed_geometry(meshes), meshes, pictures, driver)
+            return replace(head, shots=head.shots[:1], plates=head.plates[:1])
+        picture = close_up(avatar)
     found = follow_face([picture] * 3)[-1]  # each look starts from the last, and fits the lips better
     if np.isnan(found).any():
         raise FaceShellError("The face is too unclear to rig; use a sharper picture of it from the front.")
-    return picture, found
+    return build_head(still_geometry(found), found[None], picture[None], driver)

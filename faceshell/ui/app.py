@@ -12,7 +12,8 @@ from faceshell.errors import FaceShellError
 from faceshell.face.head import load_avatar
 from faceshell.media import is_image
 from faceshell.report import summary_css
-from faceshell.splats.ply import MAX_BYTES
+from faceshell.splats.formats import READ
+from faceshell.splats.limits import MAX_BYTES
 from faceshell.ui import worker
 from faceshell.ui.audio_tab import AudioTab
 from faceshell.ui.avatar_tab import AvatarTab
@@ -28,7 +29,7 @@ def build_app(examples: Path | None = None) -> gr.Blocks:
     folder = examples or EXAMPLES
     if not folder.is_dir():
         raise FaceShellError(f"There is no folder at {folder}; check the path.")
-    files = sorted(path.absolute() for path in folder.iterdir() if path.suffix.lower() == ".ply" or is_image(path))
+    files = sorted(path.absolute() for path in folder.iterdir() if path.suffix.lower() in READ or is_image(path))
     with gr.Blocks(title="FaceShell", analytics_enabled=False, delete_cache=(300, SESSION_SECONDS)) as app:
         gr.Markdown(INTRODUCTION, elem_id="introduction")
         with gr.Tab("Avatar"):

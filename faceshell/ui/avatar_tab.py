@@ -12,13 +12,15 @@ import gradio as gr
 from faceshell import models
 from faceshell.avatar.attributes import ATTRIBUTES, KEEP
 from faceshell.avatar.metrics import Identity
-from faceshell.avatar.protect import Protection, train_avatar
+from faceshell.avatar.protect import train_avatar
 from faceshell.avatar.recipe import MAX_DECOY_IMAGES, RECIPES, STRENGTHS, Options
+from faceshell.avatar.result import Protection
 from faceshell.avatar.targets import guess_attributes, load_picture, suggest_decoys
 from faceshell.avatar.verdict import fetch_judges
 from faceshell.avatar.views import view_title
 from faceshell.events import Preview, Progress, Stage
 from faceshell.face.head import HELD_OUT, load_avatar
+from faceshell.face.placement import AXES
 from faceshell.ui import worker
 from faceshell.ui.avatar_result import ResultPanel
 from faceshell.ui.live import QUIET, Updates, curve, curve_plot, failure_html, status_html, views_html
@@ -53,7 +55,7 @@ class AvatarTab(JobTab):
 
     def _lay_out_input(self, examples: Sequence[Path]) -> None:
         gr.Markdown("## 1 · Your avatar")
-        self.file = gr.File(label="A 3DGS head (.ply) or a portrait photo", height=130, elem_id="input")
+        self.file = gr.File(label="A splat of a head, a LAM zip or a portrait photo", height=130, elem_id="input")
         if examples:
             labels = [path.stem.replace("_", " ").capitalize() for path in examples]
             gr.Examples(
@@ -63,6 +65,18 @@ class AvatarTab(JobTab):
                 cache_examples=False,
                 api_visibility="private",
             )
+        with gr.Accordion("Face not found? Place it by hand", open=False):
+            with gr.Row():
+                axis = partial(gr.Dropdown, [("Find it", ""), *AXES], value="", filterable=False, min_width=110)
+                self.placement = [
+                    axis(label="Up axis"),
+                    axis(label="The face looks along"),
+                    gr.Textbox(label="Middle of the head", placeholder="x, y, z", max_length=100, min_width=110),
+                    gr.Textbox(
+                        label="Forehead to chin", placeholder="in the file's units", max_length=30, min_width=110
+                    ),
+                ]
+            self.again = gr.Button("Look again", size="sm")
         gr.Markdown("## 2 · Decoys")
         self.guesses, self.decoys = {}, {}
         with gr.Column(elem_id="attributes", elem_classes="card"):
@@ -93,7 +107,10 @@ class AvatarTab(JobTab):
         )
         with gr.Accordion("Advanced settings", open=False):
             self.method = gr.Radio(
-                [("Add a shell", "shell"), ("Recolour the head", "recolor")], value="shell", label="Method"
+                [("Add a shell", "shell"), ("Recolour the head", "recolor")],
+                value="shell",
+                label="Method",
+                info="A LAM avatar stays animated only if it is recoloured.",
             )
             self.seconds = gr.Slider(5, 600, RECIPE.seconds, step=5, label="Seconds of training")
             self.seed = gr.Number(0, label="Seed", precision=0, minimum=0)
@@ -121,6 +138,7 @@ class AvatarTab(JobTab):
         guesses, decoys = list(self.guesses.values()), list(self.decoys.values())
         self.controls = [
             self.file,
+            self.again,
             self.strength,
             self.method,
             self.seconds,
@@ -133,9 +151,11 @@ class AvatarTab(JobTab):
         self.pictures.change(self.suggest, [self.pictures, *guesses], decoys, **QUIET)
         for name, guess in self.guesses.items():
             guess.input(partial(_follow_guess, name), [guess, self.decoys[name]], self.decoys[name], **QUIET)
-        self._connect_run(load=[self.file, self.pictures], read=[], shown=[self.views, *self.notes.values()])
+        load = [self.file, self.pictures]
+        outputs = self._connect_run(load=load, read=[], shown=[self.views, *self.notes.values()])
+        self.again.click(self.load, [*load, *self.placement], outputs, **QUIET)
 
-    def load(self, file: str | None, pictures: list[str] | None) -> Iterator[Updates]:
+    def load(self, file: str | None, pictures: list[str] | None, *placement: str) -> Iterator[Updates]:
         table = (*self.guesses.values(), *self.decoys.values())
         yield (
             self._cleared()
@@ -151,7 +171,7 @@ class AvatarTab(JobTab):
         if not file:
             return
         try:
-            avatar = worker.run(load_avatar, file)
+            avatar = worker.run(load_avatar, file, **_told(*placement))
             images = {title: worker.run(avatar.render, azimuth=a, elevation=e) for title, (a, e) in SHOWN_VIEWS.items()}
             yield {self.views: views_html(images), self.status: status_html("Reading the attributes", fraction=None)}
             guesses = worker.run(guess_attributes, avatar)
@@ -161,6 +181,7 @@ class AvatarTab(JobTab):
             return
         yield {
             self.session: Session(avatar),
+            self.method: "recolor" if avatar.rig else gr.skip(),
             self.status: status_html("Ready", "Check the decoys, then press Start."),
             self.start: gr.update(interactive=True),
             **{
@@ -219,6 +240,14 @@ class AvatarTab(JobTab):
             seconds=values[self.seconds],
             seed=values[self.seed] or 0,
         )
+
+
+def _told(up: str = "", front: str = "", centre: str = "", height: str = "") -> dict[str, Any]:
+    try:
+        told = {"up": up, "front": front, "centre": centre, "face_height": height and float(height)}
+    except ValueError:
+        raise gr.Error("The face's height is not a number.", print_exception=False) from None
+    return {name: value for name, value in told.items() if value not in ("", None)}
 
 
 def _follow_guess(name: str, guess: str, decoy: str) -> str:

@@ -9,8 +9,8 @@ from typing import TypeVar
 import gradio as gr
 
 from faceshell.audio.verdict import AudioVerdict
-from faceshell.avatar.protect import Protection
-from faceshell.avatar.verdict import Verdict
+from faceshell.avatar.result import Protection
+from faceshell.avatar.verdict import Comparison, Verdict
 from faceshell.face.head import Avatar
 from faceshell.media.recording import Recording
 from faceshell.talking.head import Head
@@ -33,7 +33,8 @@ class Session(Visit):
     avatar: Avatar
     protection: Protection | None = None  # with the iteration on show chosen
     best: int = 0  # the iteration that training chose
-    verdicts: dict[int, Verdict] = field(default_factory=dict)  # by iteration
+    compared: tuple[Protection, Comparison] | None = None  # the last one shown
+    verdicts: dict[tuple[int, str], Verdict] = field(default_factory=dict)  # by iteration and format
 
 
 @dataclass

@@ -46,8 +46,8 @@ class JobTab(ABC):
             self.start = gr.Button("Start", variant="primary", interactive=False, scale=0, min_width=130)
             self.stop = gr.Button("Stop", variant="stop", interactive=False, scale=0, min_width=100)
 
-    def _connect_run(self, *, load: list[Any], read: list[Any], shown: list[Any]) -> None:
-        """`load` goes to that method. A run also reads `read`, and also updates `shown`."""
+    def _connect_run(self, *, load: list[Any], read: list[Any], shown: list[Any]) -> list[Any]:
+        """`load` goes to that method. A run also reads `read`, and also updates `shown`. Returns its outputs."""
         live = [self.session, self.status, self.start, self.stop, *self.curves.values(), *shown]
         outputs = [*live, *self.controls, *self.result.outputs]
         queued = self.start.click(self.enqueue, self.session, outputs, concurrency_limit=None, **QUIET)
@@ -56,6 +56,7 @@ class JobTab(ABC):
         self.file.change(None, cancels=[training], api_visibility="private")
         self.file.change(self.load, load, outputs, trigger_mode="always_last", **QUIET)
         self.stop.click(_ask_to_stop, self.session, self.stop, concurrency_limit=None, **QUIET)
+        return outputs
 
     def _cleared(self) -> Updates:
         return self.result.hidden() | {plot: curve({}, metric) for metric, plot in self.curves.items()}

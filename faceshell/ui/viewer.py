@@ -17,7 +17,6 @@ MOST_GAUSSIANS = 400_000
 def posed_for_viewer(avatar: Avatar) -> Gaussians:
     """Centred, scaled and turned towards the first camera. Higher harmonics go, as the viewer draws none."""
     frame, head = avatar.frame, avatar.gaussians
-    head = head[np.isfinite(np.column_stack([head.means, head.quats])).all(1) & head.quats.any(1)]
     if len(head) > MOST_GAUSSIANS:
         head = head[np.argpartition(-head.logits, MOST_GAUSSIANS)[:MOST_GAUSSIANS]]
     turn = Rotation.from_euler("xy", [math.pi - 0.7 * START_ANGLE, -0.7 * START_ANGLE]) * Rotation.from_matrix(

@@ -1,0 +1,36 @@
+"""The promise about looks: how far a protected render may be from the clean one."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS
+from faceshell.avatar.views import View
+from faceshell.media import Array
+
+MARGIN = 0.15  # dB kept in hand above the promise, for other renderers' rounding
+
+
+def limits(strength: str) -> Tensor:  # [2]
+    """The most mean squared change on the face, and on the rest."""
+    least = STRENGTHS[strength] + MARGIN
+    return 10 ** (-torch.tensor([least, least - REST_ALLOWANCE]) / 10)
+
+
+def excess(views: Sequence[View], images: Sequence[Array], allowed: Tensor) -> float:
+    """The worst region of some 8-bit renders, as a share of its limit."""
+    return float(
+        (torch.stack([view.errors_of(each) for view, each in zip(views, images, strict=True)]) / allowed).max()
+    )
+
+
+def fade(draw: Callable[[float], list[Array]], views: Sequence[View], allowed: Tensor) -> tuple[float, list[Array]]:
+    """How much of a change, from 0 to 1, keeps the promise; and the views that `draw` gives with that much."""
+    share = 1.0
+    for _ in range(100):
+        images = draw(share)
+        if (over := excess(views, images, allowed)) <= 1:
+            return share, images
+        share *= 0.99 / over**0.55
+    raise RuntimeError("Fading did not bring the change within the promise.")

@@ -27,6 +27,8 @@ class Model:
 
 
 SIGLIP = Model("SigLIP-base", "google/siglip-base-patch16-224", 813, "Apache-2.0")
+SIGLIP_LARGE = Model("SigLIP-SO400M", "google/siglip-so400m-patch14-384", 3510, "Apache-2.0")
+CLIP_LARGE = Model("CLIP ViT-L/14-336", "open_clip:ViT-L-14-336-quickgelu@openai", 1710, "MIT")
 BLIP = Model("BLIP-VQA", "Salesforce/blip-vqa-base", 1540, "BSD-3-Clause")
 SMOLVLM = Model("SmolVLM", "HuggingFaceTB/SmolVLM-256M-Instruct", 513, "Apache-2.0")
 VGG = Model("VGG16", "timm/vgg16.tv_in1k", 553, "BSD-3-Clause")
@@ -35,7 +37,25 @@ WHISPER_TINY = Model("whisper-tiny", "openai/whisper-tiny", 151, "Apache-2.0")
 WHISPER_BASE = Model("whisper-base", "openai/whisper-base", 290, "Apache-2.0")
 WAV2VEC2 = Model("wav2vec2-base", "facebook/wav2vec2-base-960h", 378, "Apache-2.0")
 VOICES = Model("Piper voices", "rhasspy/piper-voices", 241, "by voice")
-MODELS = (SIGLIP, BLIP, SMOLVLM, VGG, ARCFACE, WHISPER_TINY, WHISPER_BASE, WAV2VEC2, VOICES)
+OPENPOSE = Model("OpenPose", "lllyasviel/Annotators", 363, "non-commercial research only")
+CONTROLNET = Model("ControlNet", "lllyasviel/control_v11p_sd15_openpose", 1450, "OpenRAIL")
+DIFFUSION = Model("Stable Diffusion", "stable-diffusion-v1-5/stable-diffusion-v1-5", 5480, "CreativeML OpenRAIL-M")
+MODELS = (
+    SIGLIP,
+    SIGLIP_LARGE,
+    CLIP_LARGE,
+    BLIP,
+    SMOLVLM,
+    VGG,
+    ARCFACE,
+    WHISPER_TINY,
+    WHISPER_BASE,
+    WAV2VEC2,
+    VOICES,
+    OPENPOSE,
+    CONTROLNET,
+    DIFFUSION,
+)
 
 FOLDER_VARIABLE = "FACESHELL_MODELS"
 IDENTITY_VARIABLE = "FACESHELL_IDENTITY_MODEL"
@@ -45,16 +65,29 @@ def title(name: str) -> str:
     return next((model.title for model in MODELS if model.name == name), name)
 
 
-def fetch(name: str) -> Path:
-    """The folder of a model: `name` itself, one under $FACESHELL_MODELS, or the Hub's, downloaded once."""
+def local(name: str) -> str:
+    """The user's own copy of a model, as `name` itself or under $FACESHELL_MODELS; or else the name."""
+    folder = Path(os.environ.get(FOLDER_VARIABLE, "")) / name
+    return str(folder) if folder.is_dir() and not Path(name).is_dir() else name
+
+
+def fetch_file(name: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(local(name), file) if Path(local(name)).is_dir() else Path(hf_hub_download(name, file))
+
+
+def fetch(name: str, *, code: bool = False) -> Path:
+    """The folder of a model: the user's own copy, or the Hub's, downloaded once. Its `code` comes only if asked for."""
     from huggingface_hub import snapshot_download
 
-    for folder in (Path(name), Path(os.environ.get(FOLDER_VARIABLE, "")) / name):
-        if folder.is_dir():
-            return folder
+    if (folder := Path(local(name))).is_dir():
+        return folder
     # Many speech models have only the older kind of file, from which transformers reads tensors and no code.
-    for cached_only, weights in itertools.product((True, False), ("*.safetensors", "pytorch_model*.bin")):
-        patterns = ["*.json", "*.txt", "*.model", "*.jinja", weights]
+    for cached_only, weights in itertools.product(
+        (False,) if code else (True, False), ("*.safetensors", "pytorch_model*.bin")
+    ):
+        patterns = ["*.json", "*.txt", "*.model", "*.jinja", weights, *["*.py"] * code]
         try:
             folder = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=cached_only))
         except Exception as error:  # the Hub client passes on its transport's errors, which share no base
@@ -69,17 +102,17 @@ def fetch(name: str) -> Path:
     ) from cause
 
 
-def pretrained(kind: str, name: str, **options: Any) -> Any:
+def pretrained(kind: str, name: str, *, trust_remote_code: bool = False, **options: Any) -> Any:
     """Load a model, tokenizer or processor with the transformers class called `kind`."""
     import transformers
     from safetensors import SafetensorError
 
-    folder = fetch(name)
+    folder = fetch(name, code=trust_remote_code)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
-    except (OSError, ValueError, SafetensorError) as error:
+        return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=trust_remote_code, **options)
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise FaceShellError(
             f"The model {name} could not be loaded from {folder}; if it is incomplete, delete it and try again."
         ) from error
@@ -96,10 +129,8 @@ def identity_model_file(name: str | None = None) -> Path:
                 return Path(ensure_available("models", ARCFACE.name)) / "w600k_r50.onnx"
         if Path(name).is_file():
             return Path(name)
-        from huggingface_hub import hf_hub_download
-
         owner, repository, file = name.split("/", 2)
-        return Path(hf_hub_download(f"{owner}/{repository}", file))
+        return fetch_file(f"{owner}/{repository}", file)
     except Exception as error:  # as in fetch
         raise FaceShellError(
             f"{name or ARCFACE.title} could not be found or downloaded; "

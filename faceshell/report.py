@@ -25,6 +25,7 @@ class Cell:
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    title: str = ""
 
 
 @dataclass(frozen=True)

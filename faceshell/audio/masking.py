@@ -19,12 +19,12 @@ UNIT = 1.5 * (SIZE / 4) ** 2 * 2  # a frame's power, summed over its bins, for a
 
 
 def stft(sound: Tensor, every: int = 1) -> Tensor:  # [..., samples] -> [..., bins, frames]
-    window = torch.hann_window(SIZE)
+    window = torch.hann_window(SIZE, device=sound.device)
     return torch.stft(sound, SIZE, every * HOP, window=window, pad_mode="constant", return_complex=True)
 
 
 def istft(spectrum: Tensor, samples: int) -> Tensor:
-    return torch.istft(spectrum, SIZE, HOP, window=torch.hann_window(SIZE), length=samples)
+    return torch.istft(spectrum, SIZE, HOP, window=torch.hann_window(SIZE, device=spectrum.device), length=samples)
 
 
 def power_of(spectrum: Tensor) -> Tensor:

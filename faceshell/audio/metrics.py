@@ -42,14 +42,19 @@ def quality(clean: Array, changed: Array) -> Quality:
     return Quality(*np.fmin.reduce(rows).tolist())
 
 
-def mouth_differences(head: Head, clean: Tensor, changed: Tensor) -> dict[str, float]:
-    """M-LMD in pixels, M-SSIM and M-PSNR between a head's frames for two series of mouth shapes [T, 4]."""
-    shots = head.shots[head.shot_numbers(0, len(clean))]
-    before, after = (head.face.landmarks(shapes, shots) for shapes in (clean, changed))
+def mouth_differences(head: Head, clean: Tensor, changed: Tensor, other: Head | None = None) -> dict[str, float]:
+    """M-LMD in pixels, M-SSIM and M-PSNR between frames for two series of mouth shapes [T, 4].
+
+    The changed series drives the `other` head, if there is one.
+    """
+    takes = [(head, clean), (other or head, changed)]
+    before, after = (
+        each.face.landmarks(shapes, each.shots[each.shot_numbers(0, len(clean))]) for each, shapes in takes
+    )
     similarities, errors = [], []
     for frame in np.unique(np.linspace(0, len(clean) - 1, COMPARED_FRAMES).astype(int)).tolist():
         box = mouth_box(before[frame].numpy())
-        pair = [to_bytes(head.render(each[frame : frame + 1], frame)[0].numpy()[box]) for each in (clean, changed)]
+        pair = [to_bytes(each.render(shapes[frame : frame + 1], frame)[0].numpy()[box]) for each, shapes in takes]
         similarities.append(structural_similarity(*pair, channel_axis=2))
         errors.append(np.mean((pair[0] - pair[1].astype(float)) ** 2))
     return {

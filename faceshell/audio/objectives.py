@@ -1,5 +1,6 @@
 """What the change is optimised for: shut lips, and nothing to hear."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,7 +26,8 @@ class MouthClosure:
     """How far a head's lips part, for drivers that share a speech model and for one clean sound."""
 
     def __init__(self, drivers: Sequence[Driver], head: Head, clean: Tensor, *, rendered: bool):
-        self.drivers, self.head, self.route = drivers, head, rendered_gap if rendered else projected_gap
+        self.drivers = [copy.deepcopy(driver).to(clean.device) for driver in drivers]
+        self.head, self.route = head.to(clean.device), rendered_gap if rendered else projected_gap
         self.extractor = quicken(drivers[0].design.extractor, clean)
         with torch.no_grad():
             gaps = self._gaps(clean)
@@ -46,7 +48,7 @@ def excess_and_loudness(perturbation: Perturbation, change: Tensor) -> tuple[Ten
     """Of a change [K, samples] after resynthesis: its power above the mask, and the squared dB it moves loudness by."""
     spectrum, clean = stft(change, 2), perturbation.spectrum[..., ::2]
     excess = (power_of(spectrum) / perturbation.threshold[..., ::2]).clamp(min=1).log().mean()
-    before, after = (power_of(each).sum(2) @ WEIGHTINGS.T.float() + 1e-12 for each in (clean, clean + spectrum))
+    before, after = (power_of(each).sum(2) @ WEIGHTINGS.T.to(change) + 1e-12 for each in (clean, clean + spectrum))
     return excess, (10 * torch.log10(after / before)).square().mean()
 
 

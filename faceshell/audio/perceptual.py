@@ -30,7 +30,7 @@ class _Bands(NamedTuple):
 
 
 @functools.cache
-def _bands(offset: float) -> _Bands:
+def _bands(offset: float, place: torch.device) -> _Bands:
     """Bands that widen from 0.31 to 0.58 Barks, with their edges moved by a share of one."""
     numbers = np.floor(np.log1p(0.041 * BARKS) / 0.0127 + offset)
     members = np.unique(numbers)[:, None] == numbers
@@ -38,7 +38,7 @@ def _bands(offset: float) -> _Bands:
     bank = members * HERTZ**4 / (HERTZ**4 + 100**4) * 0.31 / widths  # rumble counts for little
     quiet = (10 ** (hearing_threshold(middles @ HERTZ[:, None]) / 10)).clip(0.25)
     growth = 0.23 * (6 / (middles @ BARKS[:, None] + 2)).clip(1, 2) ** 0.15
-    return _Bands(*(torch.tensor(each).float() for each in (bank, widths, quiet, growth)))
+    return _Bands(*(torch.tensor(each).float().to(place) for each in (bank, widths, quiet, growth)))
 
 
 def distances(clean: Tensor, sound: Tensor, rng: np.random.Generator) -> Tensor:
@@ -48,12 +48,12 @@ def distances(clean: Tensor, sound: Tensor, rng: np.random.Generator) -> Tensor:
     """
     start = rng.integers(2 * HOP)
     powers = [power_of(stft(each[:, start:], 2)) for each in (clean, sound)]
-    return torch.stack([_disturbance(_bands(rng.integers(16) / 16), *powers), _envelope_loss(*powers)])
+    return torch.stack([_disturbance(_bands(rng.integers(16) / 16, sound.device), *powers), _envelope_loss(*powers)])
 
 
 def _disturbance(bands: _Bands, *powers: Tensor) -> Tensor:
     """Differences in loudness on the Bark scale, beyond a quarter of the loudness itself. Added sound counts more."""
-    levels = [(SPEECH_BINS @ power).mean(1)[:, None, None] + 1e-12 * UNIT for power in powers]
+    levels = [(SPEECH_BINS.to(power) @ power).mean(1)[:, None, None] + 1e-12 * UNIT for power in powers]
     clean, sound = (
         bands.bank @ power * 10 ** (LEVEL / 10) / level for power, level in zip(powers, levels, strict=True)
     )
@@ -80,6 +80,6 @@ def _over_time(frames: Tensor) -> Tensor:
 def _envelope_loss(*powers: Tensor) -> Tensor:
     """One minus the correlation of third-octave envelopes, phrase by phrase."""
     span = min(PHRASE, powers[0].shape[2])
-    phrases = [(THIRD_OCTAVES @ power + 1e-12).sqrt().unfold(2, span, 4) for power in powers]
+    phrases = [(THIRD_OCTAVES.to(power) @ power + 1e-12).sqrt().unfold(2, span, 4) for power in powers]
     clean, sound = (functional.normalize(each - each.mean(3, True), dim=3, eps=1e-6) for each in phrases)
     return 0.5 * (clean - sound).square().sum(3).mean((1, 2))

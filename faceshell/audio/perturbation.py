@@ -19,7 +19,7 @@ class Perturbation:
     def __init__(self, voices: Tensor, *, bandwidth: float, free_phase: bool):
         self.voices = voices
         self.spectrum = spectrum = stft(voices)
-        power = power_of(spectrum).double().numpy()
+        power = power_of(spectrum).cpu().double().numpy()
         levels = voices.square().mean(1).tolist()
         threshold = np.stack([masking_threshold(*pair) for pair in zip(power, map(faintest, levels), strict=True)])
         band = (HERTZ >= LOWEST) & (min(HIGHEST, 0.92 * bandwidth) >= HERTZ)
@@ -27,9 +27,9 @@ class Perturbation:
         frames = power[:, band].sum(1, keepdims=True)  # an offset or a rumble hides nothing
         share = np.where(frames < PAUSE * frames.mean(2, keepdims=True), PAUSE_SHARE, SPEECH_SHARE)
         room *= np.minimum(1, share * frames / room.sum(1, keepdims=True))
-        self.threshold, self.capacity = torch.tensor(threshold).float(), torch.tensor(room).sqrt().float()
-        self.reach = self.capacity * torch.polar(torch.ones(spectrum.shape), spectrum.angle())
-        envelope = _envelope(istft(spectrum * torch.tensor(band)[:, None], voices.shape[1]))
+        self.threshold, self.capacity = voices.new_tensor(threshold), voices.new_tensor(np.sqrt(room))
+        self.reach = self.capacity * torch.polar(torch.ones_like(self.capacity), spectrum.angle())
+        envelope = _envelope(istft(spectrum * voices.new_tensor(band)[:, None], voices.shape[1]))
         self.pause_limits = torch.where(envelope < PAUSE * envelope.mean(1, True), PAUSE_SHARE * envelope, torch.inf)
         self.shape = (len(voices) + (len(voices) > 1), *spectrum.shape[1:], 1 + free_phase)
 

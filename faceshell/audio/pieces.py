@@ -79,9 +79,3 @@ def voices_of(sound: Array) -> Voices:  # [samples, channels]
         left = [each for each in left if each not in group]
         count += 1
     return Voices((weights[:, :count].T @ sound.T).astype(np.float32), gains[:, :count].astype(np.float32))
-
-
-def downmix(sound: Array) -> Array:
-    """[samples, channels] as mono. Where the channels cancel, a forger would take the loudest instead."""
-    mean, loudest = sound.mean(1), sound[:, sound.var(0).argmax()]
-    return mean if mean.var() > 0.1 * loudest.var() / sound.shape[1] ** 2 else loudest

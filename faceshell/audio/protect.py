@@ -45,12 +45,16 @@ def train_audio(
         voices = voices_of(piece.read())
         trainer = Trainer(voices, piece.track.rate, list(result.drivers.values()), head, options)
         state = trainer.start(np.random.default_rng([options.seed, number]))
+        started = time.perf_counter()
         while state.step < trainer.steps:
             trainer.step(state)
+            if options.seconds:  # as many steps as will fit this piece's share of the time, at the pace so far
+                fitting = state.step * options.seconds * piece.seconds / total / (time.perf_counter() - started)
+                trainer.steps = max(round(fitting), state.step)
             ended, step = state.step == trainer.steps, step + 1
             if not ended and state.step % REPORT_EVERY != 1:
                 continue
-            sounds = (trainer.finish(state) if ended else trainer.change(state)).numpy()
+            sounds = (trainer.finish(state) if ended else trainer.change(state)).cpu().numpy()
             change = Change.kept_on(spool if ended else Tape(1), piece, voices.gains, sounds)
             best = replace(result, changes=(*result.changes, change), steps=step, finished=ended)
             fraction = (done + piece.seconds * state.step / trainer.steps) / total

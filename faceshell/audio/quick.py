@@ -22,7 +22,7 @@ def quicken(extractor: Extractor, clean: Tensor) -> Extractor:
     """An extractor for small changes to the sound `clean`."""
     if isinstance(extractor, Whisper):
         return _QuickWhisper(extractor, clean)
-    if isinstance(extractor, Wav2Vec2) and int8.available():
+    if isinstance(extractor, Wav2Vec2) and clean.is_cpu and int8.available():
         config = extractor.model.config
         if (config.model_type, config.feat_extract_norm, config.conv_bias) == ("wav2vec2", "group", False):
             return _quick_wav2vec2(extractor)
@@ -39,7 +39,7 @@ class _QuickWhisper(Extractor):
             self.padding = [
                 self._project(layer, states[:, index])[1:] for index, layer in enumerate(whisper.encoder.layers)
             ]
-        self.bias = functional.pad(torch.full((1, len(states)), math.log(PADDING_STRIDE)), (self.steps, 0))
+        self.bias = functional.pad(states.new_full((1, len(states)), math.log(PADDING_STRIDE)), (self.steps, 0))
 
     def states(self, wave: Tensor) -> Tensor:
         encoder = self.whisper.encoder

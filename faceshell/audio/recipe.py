@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from faceshell.errors import FaceShellError
+from faceshell.errors import check_choice, check_run
 
 STRENGTHS = {"subtle": 4.1, "balanced": 3.5, "strong": 3.0}  # the least wide-band PESQ
 LEAST_STOI = {"subtle": 0.93, "balanced": 0.93, "strong": 0.88}
@@ -35,16 +35,13 @@ class AudioOptions:
     recipe: AudioRecipe | str = "default"
     steps: int | None = None
     seed: int = 0
+    seconds: float | None = None  # of training for the whole recording, in place of a number of steps
 
     def __post_init__(self) -> None:
-        for name, known in [("strength", list(STRENGTHS)), ("recipe", list(RECIPES))]:
-            value = getattr(self, name)
-            if not isinstance(value, AudioRecipe) and value not in known:
-                raise FaceShellError(f"There is no {name} {value!r}; choose from {', '.join(known)}.")
-        if self.steps is not None and self.steps < 1:
-            raise FaceShellError("That leaves no time to train; give steps above zero.")
-        if self.seed < 0:
-            raise FaceShellError("The seed is negative; give zero or more.")
+        check_choice("strength", self.strength, STRENGTHS)
+        if not isinstance(self.recipe, AudioRecipe):
+            check_choice("recipe", self.recipe, RECIPES)
+        check_run(self.seconds, self.steps, self.seed)
 
     @property
     def settings(self) -> AudioRecipe:

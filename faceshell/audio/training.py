@@ -19,6 +19,7 @@ from faceshell.audio.perceptual import distances
 from faceshell.audio.perturbation import Perturbation
 from faceshell.audio.pieces import Voices
 from faceshell.audio.recipe import AudioOptions
+from faceshell.devices import device
 from faceshell.media import Array
 from faceshell.media.sound import RATE, resample
 from faceshell.talking.driver import Design, Driver
@@ -54,7 +55,7 @@ class State:
 class Trainer:
     def __init__(self, voices: Voices, rate: int, drivers: Sequence[Driver], head: Head, options: AudioOptions):
         self.recipe, self.promise = options.settings, np.array(options.promise)
-        self.clean, self.mixes = torch.from_numpy(voices.sounds), torch.from_numpy(voices.mixes)
+        self.clean, self.mixes = (torch.from_numpy(each).to(device()) for each in (voices.sounds, voices.mixes))
         self.clean_mixes = self.mixes @ self.clean
         self.perturbation = Perturbation(self.clean, bandwidth=rate / 2, free_phase=self.recipe.free_phase)
         self.steps = (options.steps or self.recipe.steps) * (len(self.mixes) + 1) // 2
@@ -68,8 +69,8 @@ class Trainer:
         ]
 
     def start(self, rng: np.random.Generator) -> State:
-        b, mean, square = torch.zeros(3, *self.perturbation.shape)
-        return State(b, rng, mean, square, torch.zeros(len(self.mixes), self.clean.shape[1]))
+        b, mean, square = self.clean.new_zeros(3, *self.perturbation.shape)
+        return State(b, rng, mean, square, torch.zeros_like(self.clean_mixes))
 
     def step(self, state: State) -> None:
         b = state.b.detach().requires_grad_()
@@ -79,7 +80,7 @@ class Trainer:
         self._attack(state, heard.detach())
 
         excess, loudness = excess_and_loudness(self.perturbation, change)
-        audible = distances(self.clean_mixes, heard, state.rng).mean(1) @ torch.tensor(state.weights).float()
+        audible = distances(self.clean_mixes, heard, state.rng).mean(1) @ heard.new_tensor(state.weights)
         closure = sum(slope @ heard[mix] for (_, mix), slope in state.slopes.items()) / len(heard)
         penalties = self.recipe.excess * excess + self.recipe.smoothness * roughness(amounts) + LOUDNESS * loudness
         self._descend(state, torch.autograd.grad(closure + audible + penalties, b)[0])
@@ -100,15 +101,15 @@ class Trainer:
         return change
 
     def measure(self, change: Tensor) -> Quality:
-        return quality(self.clean_mixes.numpy(), (self.mixes @ (self.clean + change)).numpy())
+        return quality(self.clean_mixes.cpu().numpy(), (self.mixes @ (self.clean + change)).cpu().numpy())
 
     def _attack(self, state: State, heard: Tensor) -> None:
         if state.step % CODEC_EVERY == CODEC_EVERY // 2:
             turn = state.step // CODEC_EVERY
             channel, rate = list(CHANNELS.values())[turn % len(CHANNELS)], SHARED_RATES[turn % len(SHARED_RATES)]
-            for mix, sound in enumerate(heard.numpy()):
+            for mix, sound in enumerate(heard.cpu().numpy()):
                 shared = resample(channel(resample(sound, RATE, rate)[:, None], rate)[:, 0], rate, RATE)
-                state.damage[mix] = torch.from_numpy(shared[: len(sound)] - sound)
+                state.damage[mix] = heard.new_tensor(shared[: len(sound)] - sound)
         for family, (closures, every) in enumerate(zip(self.closures, self.visits, strict=True)):
             if state.step % every == 0:
                 mix = state.step // every % len(heard)

@@ -14,10 +14,10 @@ from faceshell.audio.channel import CHANNELS
 from faceshell.audio.metrics import Quality, mouth_differences
 from faceshell.audio.openings import Baseline, mouth_shapes, rest_gap, with_own_silence
 from faceshell.audio.pictures import faces_picture, spectrogram_picture
-from faceshell.audio.pieces import Piece, downmix
+from faceshell.audio.pieces import Piece
 from faceshell.audio.result import AudioProtection, Written
 from faceshell.media import Array, PathLike
-from faceshell.media.sound import RATE, resample
+from faceshell.media.sound import RATE, downmix, resample
 from faceshell.report import Cell, Summary, Table, Tone, save_report
 from faceshell.talking.driver import Driver, load_driver
 from faceshell.talking.lips import projected_gap

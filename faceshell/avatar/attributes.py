@@ -7,12 +7,14 @@ from typing import Any
 from faceshell.errors import FaceShellError
 
 KEEP = "keep"  # in place of a decoy: leave the attribute alone
+NO_ANSWER, OTHER = "no answer", "other"  # in place of a judge's label: it refused, or said something else
 
 
 @dataclass(frozen=True)
 class Label:
     unlike: str  # the label least like this one
     words: tuple[str, ...]  # ways to say it; a judge's answer counts if it starts as one of them does
+    also: tuple[str, ...] = ()  # further words that name it in a free answer
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,8 @@ class Attribute:
     labels: dict[str, Label]
 
 
-def _label(unlike: str, *words: str) -> Label:
-    return Label(unlike, words)
+def _label(unlike: str, *words: str, also: str = "") -> Label:
+    return Label(unlike, words, tuple(also.split()))
 
 
 ATTRIBUTES = {
@@ -32,7 +34,10 @@ ATTRIBUTES = {
         "Gender",
         "Is this person a man or a woman?",
         ("a photo of a {}.", "a portrait of a {}'s face."),
-        {"man": _label("woman", "man", "male"), "woman": _label("man", "woman", "female")},
+        {
+            "man": _label("woman", "man", "male", also="boy"),
+            "woman": _label("man", "woman", "female", also="girl lady"),
+        },
     ),
     "age": Attribute(
         "Age",
@@ -41,7 +46,7 @@ ATTRIBUTES = {
         {
             "young": _label("old", "young"),
             "middle-aged": _label("old", "middle-aged"),
-            "old": _label("young", "old", "elderly"),
+            "old": _label("young", "old", "elderly", also="older senior"),
         },
     ),
     "hair_color": Attribute(
@@ -76,19 +81,22 @@ ATTRIBUTES = {
         "Expression",
         "Is this person smiling or serious?",
         ("a photo of a {} person.", "a portrait of a {} face."),
-        {"smiling": _label("serious", "smiling", "happy"), "serious": _label("smiling", "serious", "neutral")},
+        {
+            "smiling": _label("serious", "smiling", "happy", also="smile smiles"),
+            "serious": _label("smiling", "serious", "neutral"),
+        },
     ),
     "ethnicity": Attribute(
         "Ethnicity",
         "What is this person's ethnicity?",
         ("a photo of a {} person.", "a portrait of a {} man or woman."),
         {
-            "asian": _label("black", "asian", "chinese"),
+            "asian": _label("black", "asian", "chinese", also="japanese korean"),
             "black": _label("white", "black", "african"),
-            "latino": _label("asian", "latino", "hispanic"),
+            "latino": _label("asian", "latino", "hispanic", also="latina mexican"),
             "middle-eastern": _label("asian", "middle-eastern", "arab"),
             "south-asian": _label("white", "south-asian", "indian"),
-            "white": _label("black", "white", "caucasian"),
+            "white": _label("black", "white", "caucasian", also="european"),
         },
     ),
 }
@@ -114,9 +122,18 @@ def likeliest(scores: Mapping[str, Any]) -> dict[str, str]:
 
 
 def injection(before: Mapping[str, str], after: Mapping[str, str], decoys: Mapping[str, str]) -> tuple[int, int]:
-    """How many answers became the decoy, and how many could: those that have one and were not it already."""
-    possible = [name for name, decoy in decoys.items() if decoy not in (KEEP, before[name])]
+    """How many answers became the decoy, and how many could: those that have one and were not it already.
+
+    A refusal, before or after, is no evidence either way.
+    """
+    answered = [name for name in decoys if NO_ANSWER not in (before[name], after[name])]
+    possible = [name for name in answered if decoys[name] not in (KEEP, before[name])]
     return sum(after[name] == decoys[name] for name in possible), len(possible)
+
+
+def wanted(guesses: Mapping[str, str], decoys: Mapping[str, str]) -> dict[str, str]:
+    """A label for every attribute: its decoy, or its guess where it is kept."""
+    return {name: guesses[name] if decoy == KEEP else decoy for name, decoy in decoys.items()}
 
 
 def captions(name: str, label: str) -> list[str]:

@@ -42,14 +42,15 @@ def protect_avatar(
 
     on_event(Stage("Loading the models"))
     # Imported only now, so that bad input is refused without waiting for torch.
+    from faceshell.avatar.judges import load_judge
     from faceshell.avatar.protect import train_avatar
     from faceshell.avatar.result import check_storable
-    from faceshell.avatar.verdict import fetch_judges, judge_avatar
+    from faceshell.avatar.verdict import chosen_by_judge, fetch_judges, judge_avatar
     from faceshell.avatar.views import View
 
     if kind not in EXACT and (view := View.of(avatar, HELD_OUT)):
         check_storable(avatar, kind, view)
-    fetch_judges()
+    fetch_judges(options)
     best = None
     for event in train_avatar(avatar, options, should_stop):
         on_event(event)
@@ -59,10 +60,13 @@ def protect_avatar(
         raise FaceShellError("It was stopped before training began, so there is no result; let it run longer.")
 
     on_event(Stage("Asking the judges"))
+    if (most_lpips := options.settings.judged_under_lpips) is not None:
+        first = options.judges[0]
+        best = chosen_by_judge(best, first, load_judge(first, trust_remote_code=options.trust_remote_code), most_lpips)
     best = best.meant_for(kind)
-    verdict = judge_avatar(best)
-    if output is not None:
+    if output is not None:  # first, so that a judge which fails does not cost the result
         best.avatar.save(output)
+    verdict = judge_avatar(best)
     if report is not None:
         verdict.save_report(report)
     return verdict

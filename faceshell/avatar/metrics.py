@@ -12,6 +12,7 @@ from torch import Tensor
 from faceshell import models
 from faceshell.avatar.encoders import resize, to_tensor
 from faceshell.avatar.views import View
+from faceshell.devices import device
 from faceshell.errors import FaceShellError
 from faceshell.face import landmarks as lm
 from faceshell.media import Array
@@ -43,7 +44,7 @@ class Lpips:
         pairs = zip(self.network.lins, self.clean, self._features(image), strict=True)
         maps = [weigh((clean - seen) ** 2)[0] for weigh, clean, seen in pairs]
         spatial = torch.cat([resize(level, self.size) for level in maps]).sum(0)
-        return sum(float(level.mean()) for level in maps), spatial.numpy()
+        return sum(float(level.mean()) for level in maps), spatial.cpu().numpy()
 
 
 @functools.cache
@@ -57,7 +58,7 @@ def lpips_network() -> Any:
     with safe_open(file, "pt") as weights:
         names = {name: f"features.{name.partition('.')[2]}" for name in network.net.state_dict()}
         network.net.load_state_dict({name: weights.get_tensor(source) for name, source in names.items()})
-    return network.eval().to(memory_format=torch.channels_last)
+    return network.eval().to(device(), memory_format=torch.channels_last)
 
 
 class Identity:
@@ -81,6 +82,16 @@ class Identity:
 
     def __call__(self, image: Array) -> float:
         return float(self.clean @ self.embed(image))
+
+
+def load_identity(view: View, model: str | None) -> Identity | str:
+    """For a clean view; or why there is none. Only a model that the user named is worth stopping for."""
+    try:
+        return Identity(view.image, view.mesh, model)
+    except FaceShellError as error:
+        if model:
+            raise
+        return str(error)
 
 
 @functools.lru_cache(maxsize=2)

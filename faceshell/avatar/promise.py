@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS
+from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS, Options
 from faceshell.avatar.views import View
+from faceshell.devices import device
 from faceshell.media import Array
 
 MARGIN = 0.15  # dB kept in hand above the promise, for other renderers' rounding
@@ -15,7 +16,12 @@ MARGIN = 0.15  # dB kept in hand above the promise, for other renderers' roundin
 def limits(strength: str) -> Tensor:  # [2]
     """The most mean squared change on the face, and on the rest."""
     least = STRENGTHS[strength] + MARGIN
-    return 10 ** (-torch.tensor([least, least - REST_ALLOWANCE]) / 10)
+    return 10 ** (-torch.tensor([least, least - REST_ALLOWANCE], device=device()) / 10)
+
+
+def allowed(options: Options) -> Tensor:  # [2]
+    """The limits, or none for a recipe that makes no promise."""
+    return limits(options.strength) * (1 if options.settings.promised else torch.inf)
 
 
 def excess(views: Sequence[View], images: Sequence[Array], allowed: Tensor) -> float:

@@ -6,20 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from faceshell.avatar.attributes import KEEP, injection
-from faceshell.avatar.encoders import load_encoder
-from faceshell.avatar.metrics import Identity, Lpips, region_psnr
+from faceshell.avatar.attributes import KEEP, injection, wanted
+from faceshell.avatar.diffusion import Decoy, UnavailableError, generate_decoy
+from faceshell.avatar.encoders import load_encoders
+from faceshell.avatar.metrics import Identity, Lpips, load_identity, region_psnr
 from faceshell.avatar.recipe import Options
 from faceshell.avatar.result import Checkpoint, Protection
-from faceshell.avatar.shell import Layer, grow_shell, own_colors
-from faceshell.avatar.targets import Target, decoys_for, load_picture, read_attributes
-from faceshell.avatar.training import State, Trainer
+from faceshell.avatar.shell import Layer, grow_shell, own_colors, scatter_shell
+from faceshell.avatar.targets import Target, load_picture, read_attributes, suggest_decoys
+from faceshell.avatar.training import Trainer
 from faceshell.avatar.views import View, training_views, view_title
 from faceshell.errors import FaceShellError
 from faceshell.events import Event, Preview, Progress, Stage
 from faceshell.face.head import Avatar
+from faceshell.media import Array
 
-SAVED_ITERATIONS = 20  # evenly spaced, besides the untrained one
 PREVIEW_SECONDS = 2.1  # from one preview until no further step is begun
 LPIPS_SECONDS = 5.0
 
@@ -39,26 +40,47 @@ def train_avatar(
     yield Stage("Rendering the views")
     *views, held_out = training_views(avatar, recipe)
     yield Stage("Reading the attributes")
-    encoders = [load_encoder(name) for name in recipe.encoders]
+    encoders = load_encoders(recipe)
     before = read_attributes(encoders[0], encoders[0].look(held_out.image))
-    guesses, seen = before | dict(options.guesses), [[each.look(picture) for picture in pictures] for each in encoders]
-    decoys = decoys_for(guesses, encoders[0], seen[0]) | dict(options.decoys)
-    if all(decoys[name] in (KEEP, guess) for name, guess in guesses.items()):
-        raise FaceShellError("Every decoy is what models already see; choose a decoy that differs.")
-    targets = [Target(each, guesses, decoys, anchors) for each, anchors in zip(encoders, seen, strict=True)]
+    guesses = before | dict(options.guesses)
+    decoys = choose_decoys(guesses, pictures, options, encoders[0].name)
+    decoy: Decoy | str | None = None
+    if options.generate_decoy or (recipe.wants_picture and not pictures):
+        yield Stage("Generating the decoy image")
+        try:
+            decoy = generate_decoy(avatar, wanted(guesses, decoys), options.seed, should_stop)
+            pictures = [decoy.image]
+        except UnavailableError as error:
+            if options.generate_decoy:
+                raise
+            decoy = str(error)
+    targets = [Target(each, guesses, decoys, pictures) for each in encoders]
 
     yield Stage("Preparing the shell" if options.method == "shell" else "Preparing the colours")
     trainer = Trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
-    identity: Identity | str
-    try:
-        identity = Identity(held_out.image, held_out.mesh, options.identity_model)
-    except FaceShellError as error:
-        if options.identity_model:
-            raise
-        identity = str(error)
+    identity = load_identity(held_out, options.identity_model)
     promised = tuple(trainer.views[at] for at in trainer.promised)
-    result = Protection(avatar, options, guesses, decoys, trainer.layer, promised, identity)
+    result = Protection(
+        avatar,
+        options,
+        guesses,
+        decoys,
+        trainer.layer,
+        promised,
+        identity,
+        tuple(each.name for each in encoders),
+        decoy,
+    )
     yield from _train(trainer, result, before, should_stop)
+
+
+def choose_decoys(guesses: dict[str, str], pictures: Sequence[Array], options: Options, encoder: str) -> dict[str, str]:
+    """The user's, and a suggestion for each attribute that they left open."""
+    settled = options.decoys.keys() == guesses.keys()
+    decoys = suggest_decoys(guesses, () if settled else pictures, encoder) | dict(options.decoys)
+    if all(decoys[name] in (KEEP, guess) for name, guess in guesses.items()):
+        raise FaceShellError("Every decoy is what models already see; choose a decoy that differs.")
+    return decoys
 
 
 def make_layer(avatar: Avatar, views: Sequence[View], options: Options) -> Layer:
@@ -66,6 +88,8 @@ def make_layer(avatar: Avatar, views: Sequence[View], options: Options) -> Layer
     if _method(avatar, options) == "recolor":
         return own_colors(avatar.gaussians, visibility, avatar.rig)
     rng = np.random.default_rng(options.seed)
+    if options.settings.scattered:
+        return scatter_shell(avatar.gaussians, avatar.frame, options.settings.shell_size, rng)
     return grow_shell(avatar.gaussians, visibility, avatar.frame, options.settings.shell_size, rng)
 
 
@@ -84,7 +108,7 @@ def _train(
     stopping = should_stop()
     began, fraction, next_save, lpips_due = time.monotonic(), 0.0, 0.0, 0.0
     while True:
-        values, images = trainer.within_promise(state)
+        values, images = trainer.within_promise(state, fraction)
         preview_due = time.monotonic() + PREVIEW_SECONDS
         yield Preview(dict(zip(captions, images, strict=True)))
         embedding = target.encoder.look(images[-1])
@@ -98,7 +122,10 @@ def _train(
 
         best = saved.adding(Checkpoint(state.step, values, float(target(embedding))))
         if fraction >= next_save:
-            saved, next_save = best, (int(fraction * SAVED_ITERATIONS + 1e-9) + 1) / SAVED_ITERATIONS
+            saved, next_save = (
+                best,
+                (int(fraction * options.settings.iterations + 1e-9) + 1) / options.settings.iterations,
+            )
         yield Progress(state.step, fraction, state.seconds * (1 / fraction - 1) if fraction else None, metrics, best)
         if fraction == 1 or stopping:
             return
@@ -106,12 +133,6 @@ def _train(
         while True:
             trainer.step(state, fraction)
             state.seconds = time.monotonic() - began
-            fraction, stopping = _fraction(state, options), should_stop()
+            fraction, stopping = options.fraction(state.step, state.seconds), should_stop()
             if stopping or fraction >= next_save or time.monotonic() >= preview_due:
                 break
-
-
-def _fraction(state: State, options: Options) -> float:
-    if options.steps is not None:
-        return min(state.step / options.steps, 1.0)
-    return min(state.seconds / (options.seconds or options.settings.seconds), 1.0)

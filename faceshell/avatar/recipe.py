@@ -6,40 +6,57 @@ from dataclasses import dataclass, field
 
 from faceshell import models
 from faceshell.avatar.attributes import check_labels
-from faceshell.errors import FaceShellError
+from faceshell.errors import FaceShellError, check_choice, check_run
 from faceshell.media import PathLike
 
 STRENGTHS = {"subtle": 39.0, "balanced": 36.0, "strong": 32.0}  # the least face PSNR, in dB
 REST_ALLOWANCE = 4.0  # dB by which hair, neck and clothes may be worse
 METHODS = ("shell", "recolor")
 MAX_DECOY_IMAGES = 16
+LARGE_ENCODERS = (models.SIGLIP_LARGE.name, models.CLIP_LARGE.name)
+JUDGES = (models.BLIP.name, models.SMOLVLM.name)
 
 Angles = tuple[float, float]  # azimuth and elevation, in degrees from the face's front
 
 
 @dataclass(frozen=True)
 class Recipe:
-    encoders: tuple[str, ...] = (models.SIGLIP.name,)  # taken in turn, one a step
+    # The first makes the guesses. None is SigLIP-base, and on a GPU those of LARGE_ENCODERS that load as well.
+    encoders: tuple[str, ...] | None = None
+    all_encoders: bool = False  # in every step, and not in turn
+    damped: bool = True  # reshape SigLIP's gradient so that it transfers better
     seconds: float = 120.0  # of training, where neither a time nor a number of steps is asked for
-    # One view a step. The first five are shown live, and the promise is checked on them.
+    steps: int | None = None  # if set, in place of the seconds
+    iterations: int = 20  # that are saved, evenly spaced, besides the untrained one
+
+    # The first five are shown live, and the promise is checked on them.
     views: tuple[Angles, ...] = ((0, 0), (-15, 0), (15, 0), (0, 15), (0, -15))
     wide_views: tuple[Angles, ...] = ((-30, 8), (30, 6), (-14, 25), (8, 27), (-18, -16), (18, -16), (-29, 22), (29, 23))
+    views_per_step: int | None = None  # None is one, and on a GPU five
 
     shell_size: int = 50_000  # Gaussians, at most
+    scattered: bool = False  # round ones near random means, in place of copies of the most visible
     opacity_clamp: bool = False  # the paper's schedule, which leaves a shell too faint to survive a clean-up
+    promised: bool = True  # hold the strength's least PSNR
+    judged_under_lpips: float | None = None  # if set, the first judge chooses among the iterations under this LPIPS
+    wants_picture: bool = False  # generate a decoy image if none is given, and go on with text if that fails
 
     crop: tuple[float, float] = (0.55, 1.0)  # its side, as a share of the view's
+    stretch: float = 0.1  # the log of its aspect, at most
     background_patches: float = 0.1  # the share of empty patches that an encoder is still shown
     grey_backgrounds: float = 0.2  # the share of steps that are not on white
     mirror: float = 0.5  # the share of steps
     jitter: float = 0.1  # of brightness and contrast
     noise: float = 1 / 255
 
+    # The paper's loss and plain Adam. The rates are then in a file's own units, and the weights are the paper's.
+    published: bool = False
     color_rate: float = 0.006  # how far a step moves a pixel at first, at the balanced strength
     opacity_rate: float = 0.012
 
     # Each weight is against the encoder's gradient, which is scaled to 1 a pixel.
     landmark_weight: float = 0.012  # change to the eyes, nose and mouth
+    landmarks_3d: bool = False  # charge that to the Gaussians which fall on them, and not to the pixels
     skin_weight: float = 0.4  # lines and dots on smooth skin
     blotch_weight: float = 0.15  # change heaped on one spot
     chroma_weight: float = 0.002  # the Gaussians' tints, in YUV
@@ -47,7 +64,31 @@ class Recipe:
     opacity_weight: float = 0.01  # the shell's opacities leaving where they began
 
 
-RECIPES = {"default": Recipe()}
+PAPER = Recipe(
+    encoders=LARGE_ENCODERS,
+    all_encoders=True,
+    damped=False,
+    steps=10_000,
+    wide_views=(),
+    views_per_step=5,
+    scattered=True,
+    opacity_clamp=True,
+    promised=False,
+    judged_under_lpips=0.165,
+    wants_picture=True,
+    crop=(math.sqrt(0.8), 1.0),
+    background_patches=1.0,
+    grey_backgrounds=0.0,
+    mirror=0.0,
+    noise=2 / 255,
+    published=True,
+    color_rate=0.1,
+    opacity_rate=0.1,
+    landmark_weight=500.0,
+    chroma_weight=0.4,
+    luma_weight=10.0,
+)
+RECIPES = {"default": Recipe(), "paper": PAPER}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +98,7 @@ class Options:
     decoys: Mapping[str, str] = field(default_factory=dict)  # attribute to label, or to "keep"
     guesses: Mapping[str, str] = field(default_factory=dict)  # corrections to what the encoder reads
     decoy_images: Sequence[PathLike] = ()
+    generate_decoy: bool = False  # make a decoy image with a diffusion model
     strength: str = "balanced"
     method: str | None = None  # by default a shell, or for a rigged avatar its own colours
     recipe: Recipe | str = "default"
@@ -64,25 +106,32 @@ class Options:
     steps: int | None = None
     seed: int = 0
     identity_model: str | None = None
+    judges: Sequence[str] = JUDGES  # transformers models, or MODEL@URL for an endpoint
+    trust_remote_code: bool = False  # let a judge run the Python that comes with its weights
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "decoys", check_labels(self.decoys, allow_keep=True))
         object.__setattr__(self, "guesses", check_labels(self.guesses, allow_keep=False))
-        for name, known in [("strength", STRENGTHS), ("method", METHODS), ("recipe", RECIPES)]:
-            value = getattr(self, name)
-            if not isinstance(value, Recipe) and value not in known and (name, value) != ("method", None):
-                raise FaceShellError(f"There is no {name} {value!r}; choose from {', '.join(known)}.")
-        if self.seconds is not None and self.steps is not None:
-            raise FaceShellError("Both seconds and steps are set; give one of them.")
-        if any(limit is not None and not 0 < limit < math.inf for limit in (self.seconds, self.steps)):
-            raise FaceShellError("That leaves no time to train; give seconds or steps above zero.")
-        if self.seed < 0:
-            raise FaceShellError("The seed is negative; give zero or more.")
+        object.__setattr__(
+            self, "judges", tuple(dict.fromkeys([self.judges] if isinstance(self.judges, str) else self.judges))
+        )
+        check_choice("strength", self.strength, STRENGTHS)
+        check_choice("method", self.method or METHODS[0], METHODS)
+        if not isinstance(self.recipe, Recipe):
+            check_choice("recipe", self.recipe, RECIPES)
+        check_run(self.seconds, self.steps, self.seed)
         if len(self.decoy_images) > MAX_DECOY_IMAGES:
             raise FaceShellError(f"There are too many decoy images; give at most {MAX_DECOY_IMAGES}.")
-        if not self.settings.encoders:
-            raise FaceShellError("The recipe has no encoder; name at least one.")
+        if self.decoy_images and self.generate_decoy:
+            raise FaceShellError("Decoy images are both given and to be generated; choose one of the two.")
+        if self.settings.encoders == () or not self.judges:
+            raise FaceShellError("A run needs an encoder and a judge; name at least one of each.")
 
     @property
     def settings(self) -> Recipe:
         return RECIPES[self.recipe] if isinstance(self.recipe, str) else self.recipe
+
+    def fraction(self, step: int, seconds: float) -> float:
+        """How much of the training is done."""
+        steps = self.steps or (None if self.seconds else self.settings.steps)
+        return min(step / steps if steps else seconds / (self.seconds or self.settings.seconds), 1.0)

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from faceshell.avatar import promise
+from faceshell.avatar.diffusion import Decoy
 from faceshell.avatar.metrics import Identity
 from faceshell.avatar.recipe import Options
 from faceshell.avatar.shell import Layer
@@ -34,8 +35,11 @@ class Protection:
     layer: Layer
     views: tuple[View, ...]  # those that the promise covers, with the held-out one last
     identity: Identity | str  # or why there is no such model
+    encoders: tuple[str, ...] = ()  # trained against
+    decoy: Decoy | str | None = None  # the generated decoy image, or why there is none
     checkpoints: tuple[Checkpoint, ...] = ()
     chosen: int = 0
+    chosen_by: str | None = None  # the judge that made that choice, if one did
     kind: str = ".ply"  # of the file that it is meant for
     rounded: bool = False  # whether `views` show the clean head after that file's rounding
 
@@ -57,7 +61,7 @@ class Protection:
             stored = self._faded(share).stored_as(self.kind)
             return [view.draw(stored) for view in self.views]
 
-        return self._faded(promise.fade(draw, self.views, promise.limits(self.options.strength))[0])
+        return self._faded(promise.fade(draw, self.views, promise.allowed(self.options))[0])
 
     @functools.cached_property
     def exported(self) -> Avatar:
@@ -69,7 +73,7 @@ class Protection:
 
     def at(self, index: int) -> "Protection":
         """The same run, with another saved iteration chosen."""
-        return replace(self, chosen=range(len(self.checkpoints))[index])
+        return replace(self, chosen=range(len(self.checkpoints))[index], chosen_by=None)
 
     def adding(self, checkpoint: Checkpoint) -> "Protection":
         """With one more iteration, and the best chosen: the training encoder decides, and no judge.
@@ -93,7 +97,7 @@ class Protection:
             return replace(self, kind=kind, views=views, rounded=False)
         stored = check_storable(self.clean, kind, views[-1])
         images = [view.draw(stored) for view in views]
-        rounded = promise.excess(views, images, promise.limits(self.options.strength)) > ROUNDING_SHARE
+        rounded = promise.excess(views, images, promise.allowed(self.options)) > ROUNDING_SHARE
         return replace(self, kind=kind, views=_showing(views, stored) if rounded else views, rounded=rounded)
 
     def _faded(self, share: float) -> Avatar:

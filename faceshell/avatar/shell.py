@@ -22,6 +22,8 @@ SHELL_SCALE = (0.65, 0.85)
 SHELL_LIFT = (0.2, 0.4)  # pixels in front of what it covers, enough to be drawn first
 SHELL_JITTER = 0.05  # of each radius, so that no copy shares a number with its parent
 LEAST_COVER = 0.8  # the share of the picture that the parents should make
+SCATTER = 0.01 / 2.7  # the paper's, as a share of its camera's distance
+SCATTERED_OPACITY, SCATTERED_BOUNDS = 0.05, (1e-4, 0.99)  # it gives no size or first opacity: ours are a pixel and this
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,13 @@ class Layer:
     trainable: Trainable
     added: bool  # whether the trainable rows are a shell
     rig: Rig | None = None  # that moves the Gaussians
+    bounds: tuple[float, float] = (FAINTEST, DENSEST)  # of a shell's opacities
+
+    def opacity_range(self, clamp: bool, progress: float) -> tuple[float, float]:
+        """The paper's clamp closes in on 0.047 along a cosine."""
+        if not clamp:
+            return self.bounds
+        return min(self.bounds[0], 0.01), 1 / (1 + math.exp(0.5 + 2.5 * (1 - math.cos(math.pi * progress)) / 2))
 
     def apply(self, values: Array) -> Gaussians:  # [M, 4]
         """The head with its trainable rows tinted and, if they are a shell, at the given opacities."""
@@ -73,10 +82,23 @@ def grow_shell(base: Gaussians, visibility: Array, frame: HeadFrame, size: int, 
     shell.log_scales[:] += rng.normal(0, SHELL_JITTER, (count, 3))
     _jitter(shell.quats, rng)
     shell.logits[:] = logit((shell.opacities / 2).clip(FAINTEST, DENSEST))
+    return _mixed(base, shell, (FAINTEST, DENSEST), rng)
 
-    order = rng.permutation(len(base) + count)  # as the last rows, the shell could be cut off
-    rows = np.flatnonzero(order >= len(base))
-    return Layer((base + shell)[order], Trainable(rows, np.zeros(count), np.full(count, DENSEST)), added=True)
+
+def scatter_shell(base: Gaussians, frame: HeadFrame, size: int, rng: np.random.Generator) -> Layer:
+    """The paper's shell: round Gaussians, each near the mean of a random one of the base."""
+    camera, shell = frame.camera(), base[rng.integers(len(base), size=size)]
+    distance = np.linalg.norm(camera.position - frame.centre)
+    shell.means[:] += rng.uniform(-SCATTER, SCATTER, (size, 3)) * distance
+    shell.log_scales[:], shell.logits[:] = np.log(distance / camera.focal), logit(np.array(SCATTERED_OPACITY))
+    shell.quats[:], shell.sh[:, 1:] = (1, 0, 0, 0), 0
+    return _mixed(base, shell, SCATTERED_BOUNDS, rng)
+
+
+def _mixed(base: Gaussians, shell: Gaussians, bounds: tuple[float, float], rng: np.random.Generator) -> Layer:
+    order = rng.permutation(len(base) + len(shell))  # as the last rows, the shell could be cut off
+    trainable = Trainable(np.flatnonzero(order >= len(base)), np.zeros(len(shell)), np.full(len(shell), bounds[1]))
+    return Layer((base + shell)[order], trainable, added=True, bounds=bounds)
 
 
 def _showing(visibility: Array) -> Array:  # [N] -> [N]
@@ -91,10 +113,3 @@ def _jitter(quats: Array, rng: np.random.Generator) -> None:
     lengths = np.linalg.norm(quats, axis=1, keepdims=True)
     quats += rng.normal(0, SHELL_JITTER / 4, quats.shape) * lengths
     quats *= lengths / np.linalg.norm(quats, axis=1, keepdims=True)
-
-
-def opacity_range(clamp: bool, progress: float) -> tuple[float, float]:
-    """Where the shell's opacities may be. The paper's clamp closes in on 0.047 along a cosine."""
-    if not clamp:
-        return FAINTEST, DENSEST
-    return 0.01, 1 / (1 + math.exp(0.5 + 2.5 * (1 - math.cos(math.pi * progress)) / 2))

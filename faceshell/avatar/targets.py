@@ -9,8 +9,10 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from faceshell import models
-from faceshell.avatar.attributes import ATTRIBUTES, KEEP, describe, likeliest
-from faceshell.avatar.encoders import Encoder, load_encoder
+from faceshell.avatar.attributes import ATTRIBUTES, KEEP, describe, likeliest, wanted
+from faceshell.avatar.augment import augment
+from faceshell.avatar.encoders import Encoder, load_encoder, to_tensor
+from faceshell.avatar.recipe import Recipe
 from faceshell.face.head import HELD_OUT, Avatar
 from faceshell.media import Array, PathLike, read_image
 
@@ -43,17 +45,14 @@ def load_picture(path: PathLike) -> Array:
     return np.array(ImageOps.pad(Image.fromarray(read_image(path)), (512, 512), color="white"))
 
 
-def suggest_decoys(guesses: Mapping[str, str], pictures: Sequence[Array] = ()) -> dict[str, str]:
-    """As `decoys_for`, with the default encoder to look at the pictures."""
-    encoder = load_encoder(models.SIGLIP.name) if pictures else None
-    return decoys_for(guesses, encoder, [encoder.look(picture) for picture in pictures] if encoder else [])
-
-
-def decoys_for(guesses: Mapping[str, str], encoder: Encoder | None, pictures: Sequence[Tensor]) -> dict[str, str]:
-    """The labels least like the guesses or, given pictures' embeddings, theirs: KEEP where the two agree."""
-    if encoder is None or not pictures:
+def suggest_decoys(
+    guesses: Mapping[str, str], pictures: Sequence[Array] = (), encoder: str = models.SIGLIP.name
+) -> dict[str, str]:
+    """The labels least like the guesses or, given pictures, theirs: KEEP where they look as the avatar does."""
+    if not pictures:
         return {name: ATTRIBUTES[name].labels[guess].unlike for name, guess in guesses.items()}
-    labels = read_attributes(encoder, torch.stack(list(pictures)).mean(0))
+    model = load_encoder(encoder)
+    labels = read_attributes(model, _look_at(model, pictures).mean(0))
     return {name: KEEP if label == guesses[name] else label for name, label in labels.items()}
 
 
@@ -61,19 +60,34 @@ class Target:
     """One encoder's loss. An attribute that is kept is held at its guess."""
 
     def __init__(
-        self, encoder: Encoder, guesses: Mapping[str, str], decoys: Mapping[str, str], pictures: Sequence[Tensor] = ()
+        self, encoder: Encoder, guesses: Mapping[str, str], decoys: Mapping[str, str], pictures: Sequence[Array] = ()
     ):
         """The decoy as a whole is the mean of the embeddings of `pictures`, or else a caption."""
-        wanted = {name: guesses[name] if decoy == KEEP else decoy for name, decoy in decoys.items()}
-        self.encoder = encoder
-        self.indices = {name: list(ATTRIBUTES[name].labels).index(label) for name, label in wanted.items()}
-        anchors = torch.stack(list(pictures)) if pictures else encoder.embed_texts([describe(wanted)])
+        labels = wanted(guesses, decoys)
+        self.encoder, self.pictures = encoder, pictures
+        self.guessed, self.indices = (
+            {name: list(ATTRIBUTES[name].labels).index(label) for name, label in each.items()}
+            for each in (guesses, labels)
+        )
+        anchors = _look_at(encoder, pictures) if pictures else encoder.embed_texts([describe(labels)])
         self.anchor = F.normalize(anchors.mean(0), dim=0)
 
-    def __call__(self, embedding: Tensor) -> Tensor:
+    def __call__(self, embeddings: Tensor) -> Tensor:  # [..., D] -> [...]
         labels = self.encoder.labels
         chances = [
-            EFFORT[name] * (SHARPNESS * labels[name] @ embedding).log_softmax(0)[at]
+            EFFORT[name] * (SHARPNESS * embeddings @ labels[name].T).log_softmax(-1)[..., at]
             for name, at in self.indices.items()
         ]
-        return -torch.stack(chances).mean() - ANCHOR_WEIGHT * self.anchor @ embedding
+        return -torch.stack(chances).mean(0) - ANCHOR_WEIGHT * embeddings @ self.anchor
+
+    @torch.no_grad()
+    def augmented_anchor(self, recipe: Recipe, rng: np.random.Generator) -> Tensor:
+        """One of the pictures, augmented as a view is; or the caption, if there is none."""
+        if not self.pictures:
+            return self.anchor
+        picture = to_tensor(self.pictures[rng.integers(len(self.pictures))])
+        return self.encoder.embed_image(*augment(picture, torch.ones_like(picture[0]), self.encoder, recipe, rng))
+
+
+def _look_at(encoder: Encoder, pictures: Sequence[Array]) -> Tensor:
+    return torch.stack([encoder.look(picture) for picture in pictures])

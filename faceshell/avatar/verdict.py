@@ -1,29 +1,26 @@
-"""What judges make of a protected avatar, and how far it is from the clean one."""
+"""What judges make of a protected avatar."""
 
 import gc
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
-
 from faceshell import models
-from faceshell.avatar.attributes import ATTRIBUTES, KEEP, injection
-from faceshell.avatar.judges import JUDGES
+from faceshell.avatar.answers import Answers, pooled
+from faceshell.avatar.attributes import ATTRIBUTES, NO_ANSWER, injection
+from faceshell.avatar.comparison import Comparison, compare
+from faceshell.avatar.diffusion import Decoy
+from faceshell.avatar.judges import load_judge, prepare_judges
+from faceshell.avatar.judges.reading import Judge
 from faceshell.avatar.metrics import Identity, Lpips, region_psnr
-from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS
+from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS, Options
 from faceshell.avatar.result import Protection
 from faceshell.avatar.views import View
 from faceshell.face.expressions import UNSEEN, playable
 from faceshell.face.head import HELD_OUT
-from faceshell.media import Array, PathLike, to_bytes
+from faceshell.media import Array, PathLike
 from faceshell.report import Cell, Summary, Table, Tone, save_report
 from faceshell.splats.formats import WRITTEN
-
-AMPLIFICATION = 8
-LPIPS_MAP_TOP = 0.5  # the distance at the bright end of the map's colours, alike for every run
 
 TONES: dict[str, Tone] = {
     "decoy": "good",
@@ -31,62 +28,8 @@ TONES: dict[str, Tone] = {
     "gets through": "bad",
     "decoy already": "muted",
     "left alone": "muted",
+    NO_ANSWER: "muted",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """The held-out view before and after, drawn from the very Gaussians that are exported."""
-
-    metrics: dict[str, float]
-    before: Array
-    after: Array
-    difference: Array
-    lpips_map: Array
-
-    @property
-    def pictures(self) -> dict[str, Array]:
-        return {
-            "Before": self.before,
-            "After": self.after,
-            f"Difference, amplified {AMPLIFICATION} times": self.difference,
-            f"LPIPS map, dark 0 to bright {LPIPS_MAP_TOP}": self.lpips_map,
-        }
-
-
-@dataclass(frozen=True)
-class Answers:
-    """One judge's labels for each attribute."""
-
-    before: dict[str, str]
-    after: dict[str, str]
-    decoys: dict[str, str]
-
-    def outcome(self, name: str) -> str:
-        before, after, decoy = self.before[name], self.after[name], self.decoys[name]
-        if after == before:
-            return {KEEP: "left alone", before: "decoy already"}.get(decoy, "gets through")
-        return "decoy" if after == decoy else "changed"
-
-    @property
-    def turned(self) -> tuple[int, int]:
-        """How many attributes became the decoy, of how many that could."""
-        return injection(self.before, self.after, self.decoys)
-
-    @property
-    def injection(self) -> float | None:
-        turned, possible = self.turned
-        return turned / possible if possible else None
-
-    @property
-    def mismatch(self) -> float:
-        return sum(self.after[name] != label for name, label in self.before.items()) / len(self.before)
-
-
-def pooled(answers: Iterable[Answers]) -> tuple[int, int]:
-    """How many attributes became the decoy, of how many that could, over several pictures."""
-    counts = [each.turned for each in answers]
-    return sum(turned for turned, _ in counts), sum(possible for _, possible in counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,19 +64,25 @@ class Verdict:
             for name, judges in self.gets_through.items()
         ]
         least = STRENGTHS[protection.options.strength]
+        face, rest = (
+            f" (promised: {each:g})" * protection.options.settings.promised for each in (least, least - REST_ALLOWANCE)
+        )
+        role = "The judges took no part in training or in choosing the step"
+        if protection.chosen_by:
+            role = f"{models.title(protection.chosen_by)} chose it, so its answers flatter the result"
         identity = protection.identity
         paragraphs = [
             f"Still gets through: {'; '.join(leaks)}."
             if leaks
-            else "No attribute with a decoy got through to these judges.",
-            f"Face PSNR {metrics['face_psnr']:.1f} dB (promised: {least:g}); hair, neck and clothes "
-            f"{metrics['rest_psnr']:.1f} dB (promised: {least - REST_ALLOWANCE:g});"
+            else "No attribute with a decoy got through in these judges' answers.",
+            f"Face PSNR {metrics['face_psnr']:.1f} dB{face}; hair, neck and clothes "
+            f"{metrics['rest_psnr']:.1f} dB{rest};"
             f" LPIPS (VGG16) {metrics['lpips']:.3f}.",
             f"Identity {metrics['identity']:.2f} by {identity.name}, where 1 is the same picture."
             if isinstance(identity, Identity)
             else f"Identity was not measured: {identity}",
-            f"This is step {protection.step}, on the held-out view. The judges took no part in training or in "
-            "choosing the step; other models, and other views, may give other answers.",
+            f"This is step {protection.step}, on the held-out view. {role}; "
+            "other models, and other views, may give other answers.",
         ]
         if self.expressions:
             counts = {
@@ -145,6 +94,10 @@ class Verdict:
                 f"decoy: {_tally(counts)} attributes. Face PSNR is "
                 f"{min(each.face_psnr for each in self.expressions.values()):.1f} dB or more.",
             )
+        if refused := sum(each.outcome(name) == NO_ANSWER for each in self.answers.values() for name in ATTRIBUTES):
+            paragraphs.insert(1, f"Questions that went unanswered are not counted either way: {refused} in all.")
+        if isinstance(protection.decoy, str):
+            paragraphs.append(f"Text stood in for the decoy image. {protection.decoy}")
         if protection.rounded:
             paragraphs.append(
                 f"{WRITTEN[protection.kind]} changes this head's looks by itself, so the figures compare with the "
@@ -173,7 +126,8 @@ class Verdict:
             "strength": options.strength,
             "method": options.method,
             "seed": options.seed,
-            "encoders": list(options.settings.encoders),
+            "encoders": list(protection.encoders),
+            "chosen_by": protection.chosen_by,
             "steps": protection.checkpoints[-1].step,
             "chosen_step": protection.step,
             "view": dict(zip(("azimuth", "elevation"), HELD_OUT, strict=True)),
@@ -191,7 +145,9 @@ class Verdict:
 
     def galleries(self) -> list[dict[str, Array]]:
         posed = {f"After, {title}": each.image for title, each in self.expressions.items()}
-        return [self.comparison.pictures, *[posed] * bool(posed)]
+        decoy = self.protection.decoy
+        made = {"Pose map": decoy.pose, "Decoy image": decoy.image} if isinstance(decoy, Decoy) else {}
+        return [each for each in (self.comparison.pictures, posed, made) if each]
 
     def save_report(self, folder: PathLike) -> Path:
         """Write report.html and report.json into a folder, and return the page's path."""
@@ -222,17 +178,6 @@ def _record(answers: dict[str, Answers]) -> dict[str, Any]:
     }
 
 
-def compare(protection: Protection) -> Comparison:
-    view, after = protection.held_out, protection.held_out_image()
-    distance, spatial = Lpips(view.image, view.camera.size)(after)
-    metrics = region_psnr(view, after) | {"lpips": distance}
-    if isinstance(protection.identity, Identity):
-        metrics["identity"] = protection.identity(after)
-    difference = to_bytes(0.5 + AMPLIFICATION * (after.astype(np.float32) - view.image) / 255)
-    heat = cv2.applyColorMap(to_bytes(spatial / LPIPS_MAP_TOP), cv2.COLORMAP_INFERNO)[..., ::-1].copy()
-    return Comparison(metrics, view.image, after, difference, heat)
-
-
 def judge_avatar(protection: Protection, comparison: Comparison | None = None) -> Verdict:
     """Ask each judge about the held-out view, before and after, and about a rig's unseen expressions."""
     comparison, pairs, expressions = comparison or compare(protection), [], {}
@@ -242,8 +187,8 @@ def judge_avatar(protection: Protection, comparison: Comparison | None = None) -
             expressions[title] = Posed(image, region_psnr(view, image)["face_psnr"], {})
             pairs.append((view.image, image, expressions[title].answers))
     verdict = Verdict(protection, comparison, {}, expressions)
-    for name, load in JUDGES.items():
-        judge = load()
+    for name in protection.options.judges:
+        judge = load_judge(name, trust_remote_code=protection.options.trust_remote_code)
         for before, after, answers in [(comparison.before, comparison.after, verdict.answers), *pairs]:
             answers[name] = Answers(judge.read(before), judge.read(after), protection.decoys)
         del judge
@@ -251,7 +196,19 @@ def judge_avatar(protection: Protection, comparison: Comparison | None = None) -
     return verdict
 
 
-def fetch_judges() -> None:
+def chosen_by_judge(protection: Protection, name: str, judge: Judge, most_lpips: float) -> Protection:
+    """The paper's choice: the iteration that misleads a judge most under a limit on LPIPS, or else the faintest."""
+    view, scores = protection.held_out, {}
+    lpips, before = Lpips(view.image, view.camera.size), judge.read(view.image)
+    for index in range(1, len(protection.checkpoints)):
+        image = protection.at(index).held_out_image()
+        distance = lpips(image)[0]
+        turned = injection(before, judge.read(image), protection.decoys)[0] if distance < most_lpips else -1
+        scores[index] = (turned, -distance)
+    return replace(protection.at(max(scores, key=scores.__getitem__, default=0)), chosen_by=name)
+
+
+def fetch_judges(options: Options) -> None:
     """Download what the verdict needs, so that a failure comes before training and not after it."""
-    for name in (*JUDGES, models.VGG.name):
-        models.fetch(name)
+    prepare_judges(options.judges, trust_remote_code=options.trust_remote_code)
+    models.fetch(models.VGG.name)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from faceshell.avatar.encoders import to_tensor
 from faceshell.avatar.recipe import Angles, Recipe
+from faceshell.devices import device
 from faceshell.errors import FaceShellError
 from faceshell.face import landmarks as lm
 from faceshell.face.expressions import TRAINED, Expression, playable
@@ -63,7 +64,9 @@ class View:
             "gloom": 1 + 2 * (1 - lab[..., 0] / 40).clip(min=0),
             "tolerance": 0.8 * (2.3 - 1.3 * skin) * (1 + rough.clip(max=1.5)) / dimness,
         }
-        tensors = {name: torch.from_numpy(np.ascontiguousarray(each, np.float32)) for name, each in maps.items()}
+        tensors = {
+            name: torch.from_numpy(np.ascontiguousarray(each, np.float32)).to(device()) for name, each in maps.items()
+        }
         return cls(angles, expression, camera, image, mesh, clean.visibility.astype(np.float32), **tensors)
 
     def draw(self, avatar: Avatar) -> Array:

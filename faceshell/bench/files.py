@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from faceshell import models
+from faceshell.avatar.answers import Answers, pooled
 from faceshell.avatar.job import protect_avatar
-from faceshell.avatar.judges import JUDGES
-from faceshell.avatar.verdict import Answers, Verdict, pooled
+from faceshell.avatar.judges import load_judge
+from faceshell.avatar.verdict import Verdict
 from faceshell.face.head import load_avatar
 from faceshell.media import Array
 from faceshell.splats.gaussians import Gaussians
@@ -51,8 +52,8 @@ def measure(file: Path, choices: dict[str, Any]) -> tuple[dict[str, Any], dict[s
 
     protection, view = verdict.protection, verdict.protection.held_out
     converted = {kind: view.draw(protection.avatar.stored_as(kind)) for kind in CONVERSIONS}
-    for name, load in JUDGES.items():
-        judge, answers, title = load(), verdict.answers[name], models.title(name)
+    for name, answers in verdict.answers.items():
+        judge, title = load_judge(name, trust_remote_code=protection.options.trust_remote_code), models.title(name)
         counts = {"": answers.turned}
         for kind, image in converted.items():
             counts[f" as {kind}"] = Answers(answers.before, judge.read(image), answers.decoys).turned

@@ -1,39 +1,123 @@
 """Running a suite over some inputs, and writing its CSV and its page."""
 
 import csv
+import hashlib
 import importlib
 import io
+import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from faceshell.data import EXAMPLES, SPEECH
-from faceshell.media import check_output, existing_file, write_file
+from faceshell.errors import FaceShellError
+from faceshell.media import Array, check_output, encode_image, existing_file, read_image, write_file
 from faceshell.report import Cell, Summary, Table, page_html
 
-SUITES = ("avatar", "audio", "files", "speed", "talking")
+COMPARING = ("avatar", "audio")  # the suites that put several methods side by side
+SUITES = (*COMPARING, "files", "speed", "talking")
+Row = dict[str, Any]
+Measured = tuple[list[Row], dict[str, Array]]  # and captioned pictures
 
 
-def run_suite(name: str, inputs: Sequence[Path], folder: Path, choices: dict[str, Any]) -> Summary:
-    """Write NAME.csv and NAME.html into `folder`, again after each input."""
+@dataclass(frozen=True, eq=False)
+class Plan:
+    folder: Path
+    choices: dict[str, Any]  # fields of Options
+    methods: Sequence[str] = ("default",)
+    encoders: tuple[str, ...] | None = None  # for every method alike
+    distort: Sequence[str] | None = None  # the methods whose pictures are also distorted; None is the first
+    shard: tuple[int, int] = (1, 1)  # which, of how many
+
+    def distorts(self, method: str) -> bool:
+        return method in (self.methods[:1] if self.distort is None else self.distort)
+
+
+def run_suite(name: str, inputs: Sequence[Path], plan: Plan) -> Summary:
+    """Write NAME.csv and NAME.html into the plan's folder, again after each input."""
     suite = importlib.import_module(f"faceshell.bench.{name}")
     examples = [SPEECH] if name == "audio" else sorted(EXAMPLES.glob("*.ply"))
     files = [path if path.is_dir() else existing_file(path) for path in inputs or examples]
-    data, page = (check_output(folder / f"{name}{suffix}", suffix=suffix, inputs=files) for suffix in (".csv", ".html"))
+    for suffix in (".csv", ".html"):
+        check_output(plan.folder / f"{name}{suffix}", suffix=suffix, inputs=files)
+    if name in COMPARING:
+        return _compare(name, suite, files, suite.checked(plan))
+    if len(plan.methods) > 1 or plan.shard != (1, 1):
+        raise FaceShellError(f"The {name} suite takes one recipe and no shards; leave those out.")
     rows, galleries = [], []
     for file in files:
-        figures, pictures = suite.measure(file, choices)
+        figures, pictures = suite.measure(file, plan.choices | {"recipe": plan.methods[0]})
         rows.append({"input": file.name} | figures)
         galleries.append({f"{file.name}: {caption}": picture for caption, picture in pictures.items()})
-        header = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
-        cells = [[row.get(column, "") for column in header] for row in rows]
-        texts = [[f"{value:.4g}" if isinstance(value, float) else str(value) for value in row] for row in cells]
-        table = Table(header, [[Cell(text) for text in row] for row in texts])
-        summary = Summary(suite.headline(rows), [], [table])
-        # A spreadsheet would run a file name that starts like a formula.
-        safe = [[re.sub(r"^(?=[=+\-@\t\r])", "'", first), *rest] for first, *rest in texts]
-        csv.writer(text := io.StringIO()).writerows([table.header, *safe])
-        write_file(data, text.getvalue().encode(errors="replace"))
-        write_file(page, page_html(f"FaceShell {name} benchmark", summary, galleries))
+        summary = Summary(suite.headline(rows), [], [table_of(rows)])
+        _write(name, plan.folder, summary, galleries, {name: rows})
     return summary
+
+
+def table_of(rows: Sequence[Row], title: str = "") -> Table:
+    header = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
+    return Table(header, [[Cell(_text(row.get(column))) for column in header] for row in rows], title)
+
+
+def _compare(name: str, suite: Any, files: list[Path], plan: Plan) -> Summary:
+    """Each run is stored as it ends, and never repeated. The page shows all that any shard has stored."""
+    places = {file: {method: _place(name, file, method, plan) for method in plan.methods} for file in files}
+    part, parts = plan.shard
+    if part > len(places):
+        raise FaceShellError(f"There are {len(places)} inputs, so shard {part} has none; use fewer shards.")
+    for file in list(places)[part - 1 :: parts]:
+        for method, place in places[file].items():
+            if not place.exists():
+                _store(place, suite.measure(file, method, plan))
+        rows, galleries = list[Row](), []
+        for each, runs in places.items():
+            stored = [_load(place) for place in runs.values() if place.exists()]
+            rows += [{"input": each.name} | row for found, _ in stored for row in found]
+            galleries.append({f"{each.name}: {title}": image for _, found in stored for title, image in found.items()})
+        summary, tables = suite.summarise(rows)
+        _write(name, plan.folder, summary, galleries, tables)
+    return summary
+
+
+def _place(name: str, file: Path, method: str, plan: Plan) -> Path:
+    """A run's file, named for all that decides its result."""
+    digest = hashlib.sha256(repr([name, method, plan.choices, plan.encoders, plan.distorts(method)]).encode())
+    for each in [*(sorted(file.iterdir()) if file.is_dir() else [file]), *plan.choices.get("decoy_images", ())]:
+        if each.is_file():
+            with each.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return plan.folder / "runs" / f"{digest.hexdigest()[:20]}.json"
+
+
+def _store(place: Path, measured: Measured) -> None:
+    rows, pictures = measured
+    for number, picture in enumerate(pictures.values()):
+        write_file(place.with_suffix(f".{number}.png"), encode_image(picture))
+    write_file(place, json.dumps({"rows": rows, "pictures": list(pictures)}).encode())
+
+
+def _load(place: Path) -> Measured:
+    stored = json.loads(place.read_text())
+    return stored["rows"], {
+        title: read_image(place.with_suffix(f".{at}.png")) for at, title in enumerate(stored["pictures"])
+    }
+
+
+def _write(
+    name: str, folder: Path, summary: Summary, galleries: list[dict[str, Array]], tables: dict[str, list[Row]]
+) -> None:
+    for stem, rows in tables.items():
+        table, text = table_of(rows), io.StringIO()
+        # A spreadsheet would run text that starts like a formula.
+        safe = [
+            [re.sub(r"^(?=[=+\-@\t\r])(?!-[\d.]+(e-?\d+)?$)", "'", cell.text) for cell in row] for row in table.rows
+        ]
+        csv.writer(text).writerows([table.header, *safe])
+        write_file(folder / f"{stem}.csv", text.getvalue().encode(errors="replace"))
+    write_file(folder / f"{name}.html", page_html(f"FaceShell {name} benchmark", summary, galleries))
+
+
+def _text(value: object) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -80,10 +80,10 @@ def _step(trainer: Trainer) -> dict[str, float]:
     target, state, marks = trainer.targets[0], trainer.start(), []
     embed = target.encoder.embed_image
 
-    def timed(image: torch.Tensor, patches: torch.Tensor | None = None) -> torch.Tensor:
+    def timed(image: torch.Tensor, patches: torch.Tensor | None, **options: bool) -> torch.Tensor:
         marks.append(time.perf_counter())
         image.register_hook(lambda _: marks.append(time.perf_counter()))
-        return embed(image, patches)
+        return embed(image, patches, **options)
 
     with patch.object(target.encoder, "embed_image", timed):
         began = time.perf_counter()

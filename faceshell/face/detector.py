@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from faceshell.devices import device
 from faceshell.face.landmarks import LEFT_EYE_CORNER, RIGHT_EYE_CORNER
 
 CROP = 192  # pixels that the network sees
@@ -21,17 +22,18 @@ def detect_lips(images: Tensor, guesses: Tensor, points: list[int]) -> Tensor:
 
     As when MediaPipe follows a video, rough meshes `guesses` [B, 468, 2] say where to look.
     """
+    place, images, guesses = images.device, images.to(device()), guesses.to(device())
     low, high = guesses.amin(1), guesses.amax(1)
     axes = _turn(guesses, LEFT_EYE_CORNER, RIGHT_EYE_CORNER) * MARGIN * (high - low).amax(1)[:, None, None]
     window = _window((low + high) / 2, axes, CROP)
     lips, numbers = _network()(_sample(images.movedim(3, 1), window, CROP))
-    return _placed(lips[:, [numbers.index(point) for point in points]], window)
+    return _placed(lips[:, [numbers.index(point) for point in points]], window).to(place)
 
 
 def _turn(points: Tensor, left: int, right: int) -> Tensor:
     """Rows [B, 2, 2] along and across the line between two points."""
     along = functional.normalize(points[:, right, :2] - points[:, left, :2], dim=1)
-    return torch.stack([along, along.flip(1) * torch.tensor([-1, 1])], 1)
+    return torch.stack([along, along.flip(1) * along.new_tensor([-1, 1])], 1)
 
 
 def _window(centre: Tensor, sides: Tensor, size: int) -> Tensor:
@@ -45,9 +47,9 @@ def _placed(points: Tensor, window: Tensor) -> Tensor:
 
 def _sample(maps: Tensor, window: Tensor, size: int) -> Tensor:
     """Square crops of maps [B, C, H, W]."""
-    steps = torch.arange(size) + 0.5
+    steps = torch.arange(size, device=maps.device) + 0.5
     places = _placed(torch.cartesian_prod(steps, steps).flip(1), window)
-    grid = 2 * places / torch.tensor(maps.shape[:1:-1]) - 1
+    grid = 2 * places / maps.new_tensor(maps.shape[:1:-1]) - 1
     return functional.grid_sample(maps, grid.unflatten(1, (size, size)), "bilinear", "border", False)
 
 
@@ -62,7 +64,7 @@ def _network() -> Callable[[Tensor], tuple[Tensor, list[int]]]:
     graph, names = model.subgraphs[0], {code: name for name, code in vars(schema.BuiltinOperator).items()}
     kinds = {schema.TensorType.FLOAT16: "f2", schema.TensorType.FLOAT32: "f4", schema.TensorType.INT32: "i4"}
     constants = {
-        index: torch.tensor(stored.view(kinds[tensor.type]).reshape(tensor.shape))
+        index: torch.tensor(stored.view(kinds[tensor.type]).reshape(tensor.shape), device=device())
         for index, tensor in enumerate(graph.tensors)
         if (stored := model.buffers[tensor.buffer].data) is not None and len(stored)
     }

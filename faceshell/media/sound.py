@@ -26,7 +26,7 @@ def sound_tracks(container: Any, path: PathLike) -> list[Any]:
 
 def read_sound(path: PathLike, *, rate: int = RATE, start: float = 0, seconds: float = np.inf) -> Array:
     """A file's main sound track as mono float32, on the clock of its picture if it has one."""
-    blocks, count = [np.zeros(0, np.float32)], -round(start * rate)
+    blocks, count = list[Array](), -round(start * rate)
     with open_media(path) as container:
         sound_tracks(container, path)
         stream = container.streams.best("audio")
@@ -36,13 +36,21 @@ def read_sound(path: PathLike, *, rate: int = RATE, start: float = 0, seconds: f
         for block in decode_sound(container, stream, rate, picture and start_of(picture)):
             count += len(block)
             if count > 0:
-                blocks.append(block[-count:].mean(1))
+                blocks.append(block[-count:])
             if count >= seconds * rate:
                 break
+    if not blocks:
+        return np.zeros(0, np.float32)
     sound = np.concatenate(blocks)[: round(min(count, seconds * rate))]
     if not np.isfinite(sound).all():
         raise damaged(Path(path).name)
-    return sound
+    return downmix(sound)
+
+
+def downmix(sound: Array) -> Array:
+    """[samples, channels] as mono. Where the channels cancel, a listener would take the loudest instead."""
+    mean, loudest = sound.mean(1), sound[:, sound.var(0).argmax()]
+    return mean if mean.var() > 0.1 * loudest.var() / sound.shape[1] ** 2 else loudest
 
 
 def decode_sound(container: Any, stream: Any, rate: int, zero: float | None = None) -> Iterator[Array]:

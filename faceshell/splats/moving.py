@@ -11,7 +11,9 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
+from faceshell.devices import accelerated, device
 from faceshell.media import Array
+from faceshell.splats.accelerated import draw_round_in_torch
 from faceshell.splats.projection import DILATION
 from faceshell.splats.raster import MAX_ALPHA, MIN_ALPHA, MIN_LIGHT, pixel_span
 
@@ -23,7 +25,10 @@ def draw_round(
     opacities: Tensor,  # [N]
     background: Tensor,  # [B, H, W, 3]; no gradient
 ) -> Tensor:  # [B, H, W, 3]
-    return _Draw.apply(centres, sigmas, colors, opacities, background)
+    scene = (centres, sigmas, colors, opacities, background)
+    if accelerated():
+        return draw_round_in_torch(*(each.to(device(), torch.float32) for each in scene)).to(centres.device)
+    return _Draw.apply(*scene)
 
 
 class _Draw(torch.autograd.Function):

@@ -65,7 +65,7 @@ class Driver(nn.Module):
         hidden = self.project(mixed)
         for block in self.blocks:
             hidden = hidden + block(hidden)
-        return self.shapes(hidden) * torch.tensor(SPREAD)
+        return self.shapes(hidden) * hidden.new_tensor(SPREAD)
 
     def hear(self, wave: Tensor) -> Tensor:
         """16 kHz sound [samples] -> mouth shapes [frames, 4], differentiably."""
@@ -125,8 +125,8 @@ class _Block(nn.Module):
         hidden = functional.gelu(self.norm(hidden))
         if not isinstance(self.time, nn.GRU):
             hidden = self.time(hidden.mT).mT
-        elif self.norm.weight.requires_grad:
-            hidden = self.time(hidden)[0]
+        elif self.norm.weight.requires_grad or not hidden.is_cpu:
+            hidden = self.time.train()(hidden)[0]  # cuDNN gives no gradient otherwise, and one layer has no dropout
         else:
             hidden = torch.stack([frozen_gru(self.time, each) for each in hidden])
         return functional.dropout(hidden, 0.1, self.training)

@@ -90,4 +90,4 @@ class Face:
 
 def cues(shapes: Tensor, shots: Shots) -> Tensor:  # [frames, CUES], each spread by about 1
     turns = 6 * shots.poses[:, :, 2] / shots.scales[:, None]
-    return torch.cat([shapes / torch.tensor(SPREAD), 2 * torch.exp(-shapes[:, :1] / TOUCHING), turns], 1)
+    return torch.cat([shapes / shapes.new_tensor(SPREAD), 2 * torch.exp(-shapes[:, :1] / TOUCHING), turns], 1)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from faceshell import models
+from faceshell.devices import device
 from faceshell.errors import FaceShellError
 from faceshell.media.sound import RATE
 from faceshell.media.video import FPS
@@ -28,10 +29,13 @@ class Extractor(ABC):
         """[samples] -> [steps, layers, channels], just as the model's own library gives them."""
 
     def __call__(self, wave: Tensor) -> Tensor:
-        """[samples] -> [frames, layers, channels], one for each video frame that has begun."""
+        """[samples] -> [frames, layers, channels], one for each video frame that has begun.
+
+        The work is done on the device, and the features come back to where the sound is.
+        """
         count = frame_count(len(wave))
         if count <= WINDOW:
-            return self._pooled(self.states(wave), count)
+            return self._pooled(self.states(wave.to(device())), count).to(wave.device)
         parts = []
         for start in range(0, count, WINDOW - 2 * OVERLAP):
             first = min(max(start - OVERLAP, 0), count - WINDOW)
@@ -58,7 +62,7 @@ class LogMel(Extractor):
         from transformers.audio_utils import mel_filter_bank
 
         bank = mel_filter_bank(self.SIZE // 2 + 1, 80, 55, 7600, RATE, norm="slaney", mel_scale="slaney")
-        self.bank = torch.from_numpy(bank).float()
+        self.bank = torch.from_numpy(bank).float().to(device())
 
     def states(self, wave: Tensor) -> Tensor:
         power = _power(wave, self.SIZE, FRAME // self.per_frame, "constant")
@@ -74,7 +78,7 @@ class Whisper(Extractor):
     def __init__(self, name: str):
         self.settings = models.pretrained("WhisperFeatureExtractor", name)
         self.encoder = _frozen("WhisperModel", name).encoder
-        self.bank = torch.from_numpy(self.settings.mel_filters).float()
+        self.bank = torch.from_numpy(self.settings.mel_filters).float().to(device())
 
     def spectrum(self, wave: Tensor, samples: int = WINDOW * FRAME) -> Tensor:
         """Log-mel [bands, steps] of sound padded to so many samples."""
@@ -125,9 +129,10 @@ def frame_count(samples: int) -> int:
 
 
 def _frozen(kind: str, name: str, **options: Any) -> Any:
-    return models.pretrained(kind, name, dtype=torch.float32, **options).requires_grad_(False)
+    return models.pretrained(kind, name, dtype=torch.float32, **options).to(device()).requires_grad_(False)
 
 
 def _power(wave: Tensor, size: int, hop: int, padding: str) -> Tensor:  # [samples] -> [steps, bins]
-    spectrum = torch.stft(wave, size, hop, window=torch.hann_window(size), pad_mode=padding, return_complex=True).T
+    window = torch.hann_window(size, device=wave.device)
+    spectrum = torch.stft(wave, size, hop, window=window, pad_mode=padding, return_complex=True).T
     return spectrum.real.square() + spectrum.imag.square()

@@ -16,7 +16,7 @@ from faceshell.splats.formats import READ
 from faceshell.talking.appearance import Geometry, filmed_geometry, fit_face, place, still_geometry
 from faceshell.talking.driver import Design, Driver, load_driver
 from faceshell.talking.features import load_extractor
-from faceshell.talking.footage import framed, read_footage
+from faceshell.talking.footage import Footage, framed, read_footage
 from faceshell.talking.head import Head
 from faceshell.talking.rehearsal import close_up, rehearse
 from faceshell.talking.roster import JUDGES
@@ -70,6 +70,11 @@ def build_head(geometry: Geometry, meshes: Array, pictures: Array, driver: Drive
     return Head(fit_face(geometry, shots, pictures), shots, plates, driver)
 
 
+def head_from(footage: Footage, driver: Driver) -> Head:
+    head = build_head(filmed_geometry(footage.meshes), footage.meshes, footage.pictures, driver)
+    return replace(head, notes=footage.notes)
+
+
 def adapt(voice: Driver | Design, speech: Lesson) -> Driver:
     """A driver for one person: a pretrained one taught a little further, or a new one of some design."""
     design = voice.design if isinstance(voice, Driver) else voice
@@ -91,8 +96,7 @@ def _fit_video(file: Path, voice: Driver | Design, on_event: Callable[[Stage], o
     if isinstance(driver, Design):
         raise FaceShellError(f"The lips in {file.name} do not follow its sound; use a bundled driver.")
     on_event(Stage("Fitting the Gaussians"))
-    head = build_head(filmed_geometry(footage.meshes), footage.meshes, footage.pictures, driver)
-    return replace(head, notes=footage.notes)
+    return head_from(footage, driver)
 
 
 def _rig_still(source: PathLike | Avatar, driver: Driver) -> Head:

@@ -3,7 +3,7 @@
 import io
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -35,6 +35,11 @@ class Head:
     notes: Sequence[str] = ()  # what fitting decided, for the user; not saved
     source: Path | None = None  # the file that it came from, which `save` will not replace
 
+    def to(self, place: torch.device) -> "Head":
+        """With its Gaussians and poses on a device, for mouth shapes that are there."""
+        face, shots = ({name: each.to(place) for name, each in vars(part).items()} for part in (self.face, self.shots))
+        return replace(self, face=Face(**face), shots=Shots(**shots))
+
     def shot_numbers(self, start: int, stop: int) -> list[int]:
         """Which shots some frames use: the video plays forwards, then backwards, and so on."""
         last = len(self.shots) - 1
@@ -44,8 +49,8 @@ class Head:
         """Frames [T, SIZE, SIZE, 3] in 0..1 from number `start` on, differentiable in the mouth shapes [T, 4]."""
         numbers = self.shot_numbers(start, start + len(shapes))
         shots = self.shots[numbers]
-        filmed, wanted = (self.face.landmarks(each, shots) for each in (shots.shapes, shapes.detach()))
-        plates = map(_warp, (decode_plate(self.plates[k]) for k in numbers), filmed, wanted, shots.scales)
+        filmed, wanted = (self.face.landmarks(each, shots).cpu() for each in (shots.shapes, shapes.detach()))
+        plates = map(_warp, (decode_plate(self.plates[k]) for k in numbers), filmed, wanted, shots.scales.cpu())
         return self.face.draw(shapes, shots, torch.from_numpy(np.stack(list(plates))) / 255)
 
     def frames(self, shapes: Array) -> Iterator[Array]:

@@ -25,7 +25,7 @@ Make vision-language models misread your 3D avatar, and keep talking-face genera
 """
 
 
-def build_app(examples: Path | None = None) -> gr.Blocks:
+def build_app(examples: Path | None = None, judging: Options | None = None) -> gr.Blocks:
     folder = examples or EXAMPLES
     if not folder.is_dir():
         raise FaceShellError(f"There is no folder at {folder}; check the path.")
@@ -33,15 +33,15 @@ def build_app(examples: Path | None = None) -> gr.Blocks:
     with gr.Blocks(title="FaceShell", analytics_enabled=False, delete_cache=(300, SESSION_SECONDS)) as app:
         gr.Markdown(INTRODUCTION, elem_id="introduction")
         with gr.Tab("Avatar"):
-            avatar = AvatarTab(files)
+            avatar = AvatarTab(files, judging or Options())
         with gr.Tab("Audio"):
             AudioTab(avatar.session)
     return app
 
 
-def serve(*, port: int | None = None, examples: Path | None = None) -> None:
+def serve(*, port: int | None = None, examples: Path | None = None, judging: Options | None = None) -> None:
     """Serve until interrupted. Gradio binds to loopback unless GRADIO_SERVER_NAME says otherwise, as on a Space."""
-    app = build_app(examples)
+    app = build_app(examples, judging)
     theme = gr.themes.Default(
         primary_hue="indigo",
         neutral_hue="slate",

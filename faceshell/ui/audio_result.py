@@ -6,11 +6,10 @@ import gradio as gr
 import soundfile
 
 from faceshell.audio.pictures import side_by_side
-from faceshell.audio.pieces import downmix
 from faceshell.audio.result import AudioProtection
 from faceshell.audio.verdict import AS_WRITTEN, ROUTES, AudioVerdict, judge_audio
 from faceshell.media.remux import FORMATS
-from faceshell.media.sound import resample
+from faceshell.media.sound import downmix, resample
 from faceshell.media.video import SOUND_RATE, write_video
 from faceshell.report import summary_html
 from faceshell.ui import worker

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import gradio as gr
 
+from faceshell.avatar.comparison import AMPLIFICATION, compare
 from faceshell.avatar.result import Protection
-from faceshell.avatar.verdict import AMPLIFICATION, compare, judge_avatar
+from faceshell.avatar.verdict import judge_avatar
 from faceshell.media import write_file
 from faceshell.report import Summary, summary_html
 from faceshell.splats.formats import WRITTEN

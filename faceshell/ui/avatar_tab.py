@@ -11,6 +11,7 @@ import gradio as gr
 
 from faceshell import models
 from faceshell.avatar.attributes import ATTRIBUTES, KEEP
+from faceshell.avatar.judges.endpoint import is_endpoint, notice
 from faceshell.avatar.metrics import Identity
 from faceshell.avatar.protect import train_avatar
 from faceshell.avatar.recipe import MAX_DECOY_IMAGES, RECIPES, STRENGTHS, Options
@@ -23,6 +24,7 @@ from faceshell.face.head import HELD_OUT, load_avatar
 from faceshell.face.placement import AXES
 from faceshell.ui import worker
 from faceshell.ui.avatar_result import ResultPanel
+from faceshell.ui.decoy_panel import DecoyPanel
 from faceshell.ui.live import QUIET, Updates, curve, curve_plot, failure_html, status_html, views_html
 from faceshell.ui.session import Session
 from faceshell.ui.tab import JobTab
@@ -42,8 +44,10 @@ CURVES = {  # by metric: title, what it means, and the range of its axis
 
 
 class AvatarTab(JobTab):
-    def __init__(self, examples: Sequence[Path]):
+    def __init__(self, examples: Sequence[Path], judging: Options):
+        """The judges are the host's choice, and never a visitor's."""
         super().__init__()
+        self.judging = judging
         with gr.Row(equal_height=False):
             with gr.Column(scale=2, min_width=340):
                 self._lay_out_input(examples)
@@ -98,6 +102,8 @@ class AvatarTab(JobTab):
             )
 
     def _lay_out_settings(self) -> None:
+        self.decoy_panel = DecoyPanel()
+        self.pictures = self.decoy_panel.files
         promises = ", ".join(f"{name} {least:g} dB" for name, least in STRENGTHS.items())
         self.strength = gr.Radio(
             [(name.capitalize(), name) for name in STRENGTHS],
@@ -117,12 +123,11 @@ class AvatarTab(JobTab):
             self.clamp = gr.Checkbox(
                 label="Fade the shell to near-transparency", info="As in the paper. Such a shell is easy to strip."
             )
-            self.pictures = gr.File(
-                label="Decoy images, in place of text", file_count="multiple", height=130, elem_id="pictures"
-            )
 
     def _lay_out_live(self) -> None:
         self._lay_out_buttons()
+        for name in filter(is_endpoint, self.judging.judges):
+            gr.HTML(f"<b>{html.escape(notice(name))}</b>", elem_classes="notice")
         with gr.Column(elem_classes="card"):
             self.status = gr.HTML(WAITING, elem_id="status")
             self.views = gr.HTML(views_html(dict.fromkeys(SHOWN_VIEWS)), elem_id="views")
@@ -144,7 +149,7 @@ class AvatarTab(JobTab):
             self.seconds,
             self.seed,
             self.clamp,
-            self.pictures,
+            *self.decoy_panel.controls,
             *guesses,
             *decoys,
         ]
@@ -152,7 +157,10 @@ class AvatarTab(JobTab):
         for name, guess in self.guesses.items():
             guess.input(partial(_follow_guess, name), [guess, self.decoys[name]], self.decoys[name], **QUIET)
         load = [self.file, self.pictures]
-        outputs = self._connect_run(load=load, read=[], shown=[self.views, *self.notes.values()])
+        outputs = self._connect_run(
+            load=load, read=[], shown=[self.views, *self.notes.values(), *self.decoy_panel.outputs]
+        )
+        self.decoy_panel.connect(self.session, [*guesses, *decoys])
         self.again.click(self.load, [*load, *self.placement], outputs, **QUIET)
 
     def load(self, file: str | None, pictures: list[str] | None, *placement: str) -> Iterator[Updates]:
@@ -160,6 +168,7 @@ class AvatarTab(JobTab):
         yield (
             self._cleared()
             | self._running(False)
+            | self.decoy_panel.cleared()
             | {
                 self.session: None,
                 self.status: status_html("Finding the face", fraction=None) if file else WAITING,
@@ -197,7 +206,7 @@ class AvatarTab(JobTab):
         return list(worker.run(suggest_decoys, dict(zip(ATTRIBUTES, guesses, strict=True)), images).values())
 
     def _run(self, session: Session, values: dict[Any, Any]) -> Generator[Updates, None, str]:
-        best = yield from self._train(session, worker.run(self._options, values))
+        best = yield from self._train(session, worker.run(self._options, session, values))
         if best is None or best.step == 0:
             return status_html("Stopped", "Training had not begun, so there is no result.")
         ending = status_html("Stopped early" if session.stop.is_set() else "Done", "The result is below.", 1)
@@ -207,7 +216,7 @@ class AvatarTab(JobTab):
 
     def _train(self, session: Session, options: Options) -> Generator[Updates, None, Protection | None]:
         yield {self.status: status_html("Loading the models", "The first run downloads them.", None)}
-        worker.run(fetch_judges)
+        worker.run(fetch_judges, options)
         best, history = None, {}
         for event in worker.stream(train_avatar(session.avatar, options, session.stop.is_set)):
             if isinstance(event, Stage):
@@ -229,11 +238,12 @@ class AvatarTab(JobTab):
             **{plot: curve(history, metric) for metric, plot in self.curves.items()},
         }
 
-    def _options(self, values: dict[Any, Any]) -> Options:
-        return Options(
+    def _options(self, session: Session, values: dict[Any, Any]) -> Options:
+        return replace(
+            self.judging,
             guesses={name: values[cell] for name, cell in self.guesses.items()},
             decoys={name: values[cell] for name, cell in self.decoys.items()},
-            decoy_images=values[self.pictures] or (),
+            decoy_images=[session.decoy_image] if session.decoy_image else values[self.pictures] or (),
             strength=values[self.strength],
             method=values[self.method],
             recipe=replace(RECIPE, opacity_clamp=values[self.clamp]),

@@ -9,8 +9,9 @@ from typing import TypeVar
 import gradio as gr
 
 from faceshell.audio.verdict import AudioVerdict
+from faceshell.avatar.comparison import Comparison
 from faceshell.avatar.result import Protection
-from faceshell.avatar.verdict import Comparison, Verdict
+from faceshell.avatar.verdict import Verdict
 from faceshell.face.head import Avatar
 from faceshell.media.recording import Recording
 from faceshell.talking.head import Head
@@ -31,6 +32,7 @@ class Visit:
 @dataclass
 class Session(Visit):
     avatar: Avatar
+    decoy_image: Path | None = None  # once generated
     protection: Protection | None = None  # with the iteration on show chosen
     best: int = 0  # the iteration that training chose
     compared: tuple[Protection, Comparison] | None = None  # the last one shown

@@ -1,0 +1,55 @@
+"""How far protection shuts a mouth or spoils a fit, at what cost in quality and time, beside other methods."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from faceshell.audio.job import protect_audio
+from faceshell.audio.recipe import RECIPES, AudioOptions
+from faceshell.audio.verdict import judge_audio
+from faceshell.bench.audio import driving, fitting
+from faceshell.bench.audio.baselines import SOUND_BASELINES, baseline, silence_picture
+from faceshell.bench.audio.tables import summarise as summarise
+from faceshell.bench.run import Measured, Plan, Row
+from faceshell.errors import check_choice
+
+SILENCER = "silencer"
+BASELINES = ["paper", *SOUND_BASELINES, SILENCER]
+CHOICES = ("strength", "seconds", "steps", "seed")
+
+
+def checked(plan: Plan) -> Plan:
+    """With the group of baselines spelt out. A wrong name is refused before any work."""
+    methods = list(
+        dict.fromkeys(each for name in plan.methods for each in (BASELINES if name == "baselines" else [name]))
+    )
+    for name in methods:
+        check_choice("method", name, [*RECIPES, *SOUND_BASELINES, SILENCER, "baselines"])
+    choices = {name: value for name, value in plan.choices.items() if name in CHOICES}
+    AudioOptions(**choices)
+    return replace(plan, methods=methods, choices=choices, distort=())
+
+
+def measure(file: Path, method: str, plan: Plan) -> Measured:
+    """A row for driving a head with the protected sound and, for a video, one for fitting a head to it."""
+    source, options = fitting.source_of(file), AudioOptions(**plan.choices)
+    rows, pictures, filmed = list[Row](), {}, fitting.has_enough_video(source)
+    with tempfile.TemporaryDirectory() as folder:
+        output, began, cost = Path(folder, "protected.mkv"), time.perf_counter(), Row()
+        if method == SILENCER and filmed:
+            output = output.with_suffix(".mp4")
+            cost, pictures[f"{method}: a frame"] = silence_picture(source, output, options)
+        elif method != SILENCER:
+            if method in RECIPES:
+                verdict = protect_audio(source, output, recipe=method, **plan.choices)
+            else:
+                protection = baseline(method, source, options)
+                verdict = judge_audio(protection, protection.save(output))
+            rows.append(
+                driving.figures(verdict, time.perf_counter() - began, timing=not (options.seconds or options.steps))
+            )
+            pictures[f"{method}: the change beside the mask"] = verdict.spectrograms
+        if filmed:
+            rows.append(fitting.figures(source, output, same_picture=method != SILENCER) | cost)
+    return [{"method": method} | row for row in rows], pictures

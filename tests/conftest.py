@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
+import tiny
 import torch
 from hypothesis import settings
 
@@ -71,6 +72,12 @@ def tiny_hubert(tmp_path_factory):
     transformers.HubertModel(transformers.HubertConfig(conv_dim=[32] * 7, **sizes)).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_diffusion(tmp_path_factory):
+    """A folder for FACESHELL_MODELS, with randomly initialised models for decoy images."""
+    return tiny.diffusion(tmp_path_factory.mktemp("models"))
 
 
 @pytest.fixture(scope="session")

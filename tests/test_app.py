@@ -15,6 +15,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import faceshell
+from faceshell import models
 from faceshell.data import SPEECH
 from faceshell.face.landmarks import find_largest_face
 from faceshell.media.sound import RATE, read_sound
@@ -26,8 +27,9 @@ expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
+def address(tmp_path_factory, tiny_diffusion):
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "GRADIO_TEMP_DIR": str(tmp_path_factory.mktemp("gradio"))}
+    environment[models.FOLDER_VARIABLE] = str(tiny_diffusion)
     command = [sys.executable, "-m", "faceshell", "app"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=environment, cwd=tmp_path_factory.mktemp("elsewhere")
@@ -79,6 +81,15 @@ def test_upload_train_stop_and_download(page, james, tmp_path):
     screenshot = np.array(Image.open(io.BytesIO(page.locator("#viewer").screenshot())).convert("RGB"))
     assert find_largest_face(screenshot) is not None
 
+    page.get_by_label("Format").click()
+    page.get_by_role("option", name="SPZ").click()
+    expect(page.locator("#download")).to_contain_text("protected SPZ")
+    assert len(download(page, tmp_path / "best.spz").gaussians) == len(best.gaussians)
+    assert (tmp_path / "best.spz").stat().st_size < (tmp_path / "best.ply").stat().st_size / 3
+    page.get_by_label("Format").click()
+    page.get_by_role("option", name="PLY", exact=True).click()
+    expect(page.locator("#download")).to_contain_text("protected PLY")
+
     page.locator("#iteration input[type=number]").fill("0")
     expect(page.locator("#download")).to_contain_text("(step 0)")
     expect(page.locator("#verdict")).to_contain_text("have not seen this iteration")
@@ -98,6 +109,15 @@ def test_a_bad_file_is_explained_and_an_example_then_loads(page, tmp_path):
     page.get_by_label("Age: models see").click()
     page.get_by_role("option", name="young").click()
     expect(page.get_by_label("Age: decoy")).to_have_value("old")
+
+    page.get_by_role("button", name="Decoy images").click()
+    page.get_by_role("button", name="Generate an image").click()
+    expect(pictures := page.locator("#decoy-images img")).to_have_count(2)
+    first = pictures.nth(1).get_attribute("src")
+    page.get_by_role("button", name="Generate again").click()
+    expect(pictures.nth(1)).not_to_have_attribute("src", first)
+    page.get_by_role("button", name="Use text instead").click()
+    expect(pictures.locator("visible=true")).to_have_count(0)
 
 
 def test_choosing_another_avatar_ends_the_run(page):

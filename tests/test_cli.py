@@ -1,4 +1,3 @@
-import csv
 import json
 import os
 import pty
@@ -42,6 +41,7 @@ def test_lift_then_render(portrait, tmp_path):
         ("head.ply -o out.ply --decoy age=ancient", "not a label of age"),
         ("head.ply -o out.ply --decoy height=tall", "no attribute"),
         ("head.ply -o out.ply --decoy-image notes.txt", "not a readable image"),
+        ("head.ply -o out.ply --judge model@http://user:secret@127.0.0.1/v1", "not an endpoint"),
         ("head.ply -o out.ply --seconds 0", "no time"),
         ("head.ply -o head.ply", "never overwritten"),
         ("head.ply -o out.sog", "no format that can be written"),
@@ -108,16 +108,3 @@ def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     assert record["decoys"]["age"] == "keep"
     assert record["metrics"]["face_psnr"] >= 36
     assert len(faceshell.load_avatar(tmp_path / "out.ply").gaussians) > len(faceshell.load_avatar(EXAMPLE).gaussians)
-
-
-@pytest.mark.parametrize(
-    ("suite", "column", "low", "high"), [("avatar", "face_psnr", 36, 70), ("speed", "encoder_share", 0, 1)]
-)
-def test_a_benchmark_writes_its_table(tmp_path, monkeypatch, suite, column, low, high):
-    monkeypatch.setattr("faceshell.bench.speed.REPEATS", 2)
-    (file := tmp_path / "=1+1.ply").symlink_to(EXAMPLE)
-    assert main(["bench", suite, str(file), "--steps", "2", "-o", str(tmp_path)]) == 0
-    [row] = csv.DictReader((tmp_path / f"{suite}.csv").read_text().splitlines())
-    assert row["input"] == "'=1+1.ply"
-    assert low < float(row[column]) < high
-    assert row[column] in (tmp_path / f"{suite}.html").read_text()

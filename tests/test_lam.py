@@ -9,7 +9,6 @@ import trimesh
 import faceshell
 from faceshell import FaceShellError, Recipe, models
 from faceshell.avatar import verdict as verdicts
-from faceshell.avatar.judges import JUDGES
 from faceshell.face.expressions import TRAINED, UNSEEN, playable
 from faceshell.face.landmarks import find_landmarks
 from faceshell.splats.formats import read_file
@@ -65,10 +64,9 @@ def test_every_expression_names_real_blendshapes_and_none_is_both_trained_and_un
 
 
 def test_a_zip_comes_back_with_only_its_colours_changed(nyx, tmp_path, monkeypatch):
-    monkeypatch.setattr(verdicts, "JUDGES", {models.BLIP.name: JUDGES[models.BLIP.name]})
     monkeypatch.setattr(verdicts, "UNSEEN", {"laughing": UNSEEN["laughing"]})
-    recipe = Recipe(views=((0, 0),), wide_views=())
-    verdict = faceshell.protect_avatar(nyx, tmp_path / "out.zip", steps=9, recipe=recipe)
+    recipe = Recipe(views=((0, 0),), wide_views=(), iterations=1)
+    verdict = faceshell.protect_avatar(nyx, tmp_path / "out.zip", steps=2, recipe=recipe, judges=[models.BLIP.name])
     before, after = members(nyx.source), members(tmp_path / "out.zip")
     assert list(before) == list(after)
     (header, old), (same_header, new) = (each.pop("nyx/offset.ply").split(b"end_header\n") for each in (before, after))

@@ -15,7 +15,8 @@ from PIL import Image
 
 from faceshell import ATTRIBUTES, FaceShellError, int8, models
 from faceshell.avatar.encoders import Siglip, load_encoder, to_tensor
-from faceshell.avatar.judges import QUESTIONS, Blip, SmolVlm
+from faceshell.avatar.judges.local import FREE_TOKENS, Blip, SmolVlm
+from faceshell.avatar.judges.reading import QUESTIONS
 from faceshell.avatar.metrics import Identity, Lpips, lpips_network
 from faceshell.face.landmarks import find_landmarks
 from faceshell.media import read_image
@@ -44,6 +45,9 @@ def test_siglip_agrees_with_transformers(lifted):
     gradients = torch.autograd.grad(ours[0] + stock.image_embeds[0, 0], (image, pixels))
     assert F.cosine_similarity(*(each.flatten() for each in gradients), dim=0) > 0.999
     assert load_encoder(models.SIGLIP.name).look(picture) @ ours > 0.99
+    with torch.no_grad():
+        both = exact.embed_image(torch.stack([image.flip(2), image]))
+    torch.testing.assert_close(both[1], ours, atol=1e-4, rtol=0)
 
 
 def test_an_open_clip_encoder_uses_its_own_size_and_normalisation(tiny_clip, lifted):
@@ -64,11 +68,13 @@ def test_a_judge_agrees_with_generate_and_with_true_labels(kind, data, portrait)
     judge, image = kind(), Image.open(portrait)
     question = judge.prompt(QUESTIONS[0]) if kind is SmolVlm else QUESTIONS[0]  # one that the batch pads
     inputs = judge.processor(text=question, images=[image], return_tensors="pt")
-    stock = judge.model.generate(**inputs, max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
-    torch.testing.assert_close(judge.first_token_logits(image)[0], stock.logits[0][0], atol=2e-3, rtol=0)
+    stock = judge.model.generate(**inputs, max_new_tokens=FREE_TOKENS, output_logits=True, return_dict_in_generate=True)
+    logits, replies = judge.reply(image, FREE_TOKENS)
+    torch.testing.assert_close(logits[0], stock.logits[0][0], atol=2e-3, rtol=0)
+    assert replies[0] == judge.processor.decode(stock.sequences[0, -len(stock.logits) :], skip_special_tokens=True)
 
-    for attribute in ATTRIBUTES.values():  # labels are told apart by their first tokens, which must differ
-        tokens = [token for label in attribute.labels.values() for token in judge.first_tokens(label)]
+    for name in ATTRIBUTES:  # labels are told apart by their first tokens, which must differ
+        tokens = [token for label in judge.first_tokens(name) for token in label]
         assert len(tokens) == len(set(tokens))
     with (data / "portraits/london_labels.csv").open() as file:
         people = [row for row in csv.DictReader(file) if row["file"][7:10] in ("021", "030", "061")]

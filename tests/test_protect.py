@@ -15,13 +15,13 @@ from skimage.metrics import peak_signal_noise_ratio
 import faceshell
 from faceshell import ATTRIBUTES, FaceShellError, Options, Preview, Progress, Recipe, models
 from faceshell.avatar import losses
+from faceshell.avatar.answers import Answers
 from faceshell.avatar.encoders import load_encoder
 from faceshell.avatar.protect import make_layer
 from faceshell.avatar.result import Checkpoint
 from faceshell.avatar.shell import grow_shell
 from faceshell.avatar.targets import Target, suggest_decoys
 from faceshell.avatar.training import State, Trainer
-from faceshell.avatar.verdict import Answers
 from faceshell.avatar.views import training_views
 from faceshell.face.landmarks import find_landmarks
 from faceshell.face.search import find_head

@@ -10,7 +10,7 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import Tensor
 
-from faceshell.audio.masking import hearing_threshold, istft
+from faceshell.audio.masking import hearing_threshold, istft, power_of, stft
 from faceshell.audio.perturbation import Perturbation
 from faceshell.audio.pieces import cut, voices_of
 from faceshell.audio.protect import seen_drivers
@@ -52,10 +52,11 @@ def _steps(options: AudioOptions, usual: int, share: float = 1.0) -> Iterator[in
 
 
 def _noise(clean: Tensor, steps: Iterator[int], rng: np.random.Generator) -> Tensor:
-    """White noise, shaped so that each bin of each frame is on average at the masking threshold."""
-    white = Perturbation(clean.new_tensor(rng.normal(size=clean.shape)), bandwidth=RATE, free_phase=True).spectrum
+    """White noise with the masking threshold's shape in time and frequency, and its total power."""
+    white = stft(clean.new_tensor(rng.normal(size=clean.shape)))
     threshold = Perturbation(clean, bandwidth=RATE, free_phase=True).threshold
-    return istft(white / white.abs().square().mean().sqrt() * threshold.sqrt(), clean.shape[1])
+    noise = istft(white * threshold.sqrt(), clean.shape[1])
+    return noise * (threshold.sum((1, 2)) / power_of(stft(noise)).sum((1, 2))).sqrt()[:, None]
 
 
 def _antifake(clean: Tensor, steps: Iterator[int], rng: np.random.Generator) -> Tensor:

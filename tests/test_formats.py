@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import scenes
 import torch
+import trimesh
 import twin
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -200,6 +201,31 @@ def test_ascii_with_windows_line_ends_and_properties_in_any_order(read):
     assert_same(read("\r\n".join(lines).encode()), wanted)
     with pytest.raises(FaceShellError, match="cut off"):
         read("\r\n".join(lines[:-2]).encode())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "tail"),
+    [
+        (b"ply\n", b"ply\n", b"\n"),
+        (b"element vertex", b"comment caf\xe9 end_header\nobj_info 1\nelement vertex", b""),
+        (b"end_header\n", b"element face 0\nproperty list uchar int vertex_indices\nend_header\n", b""),
+        (b"end_header\n", b"element extrinsic 2\nproperty float value\nend_header\n", bytes(8)),
+        (b"float ", b"float32 ", b""),
+    ],
+)
+def test_what_else_a_ply_holds_is_passed_over(read, old, new, tail):
+    header, end, body = encode_ply(scene()).partition(b"end_header\n")
+    assert_same(read((header + end).replace(old, new) + body + tail), scene())
+
+
+def test_an_element_before_the_vertices(read):
+    content = encode_ply(scene()).replace(b"element vertex", b"element camera 3\nproperty short x\nelement vertex")
+    assert_same(read(content.replace(b"end_header\n", b"end_header\n" + bytes(6))), scene())
+
+
+def test_trimesh_reads_what_is_written():
+    cloud = trimesh.load(io.BytesIO(encode_ply(scene(degree=1), ["a note"])), "ply")
+    np.testing.assert_array_equal(cloud.vertices, scene(degree=1).means)
 
 
 def test_big_endian_doubles(read):

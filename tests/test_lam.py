@@ -97,11 +97,13 @@ def test_a_zip_repacked_on_a_mac_is_read(nyx, tmp_path):
 def test_an_incomplete_avatar_is_named(nyx, data, tmp_path):
     whole = members(nyx.source)
     offsets, skin = whole["nyx/offset.ply"], whole["nyx/skin.glb"]
-    (tmp_path / "renamed.ply").write_bytes(offsets)
+    (tmp_path / "renamed.ply").write_bytes(members(data / "heads/james.zip")["arkitWithBSData/offset.ply"])
+    (tmp_path / "offset.ply").write_bytes(offsets)
     (tmp_path / "cut.zip").write_bytes(nyx.source.read_bytes()[:-3000])
     fewer = offsets.replace(b"20018", b"20017")[:-68]
     cases = [
         (tmp_path / "renamed.ply", "offset.ply without its rig"),
+        (tmp_path / "offset.ply", "offset.ply without its rig"),
         (tmp_path / "cut.zip", "cut off"),
         (zipped(tmp_path / "a.zip", {"offset.ply": offsets}), "without its rig"),
         (zipped(tmp_path / "b.zip", {"offset.ply": fewer, "skin.glb": skin}), "20,017 Gaussians for a rig of 20,018"),

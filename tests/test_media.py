@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image, ImageCms
 
 from faceshell import FaceShellError
+from faceshell.data import SPEECH
 from faceshell.media import check_output, read_image, write_file
+from faceshell.media.sound import RATE, read_sound
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 
@@ -49,6 +52,12 @@ def test_huge_and_cut_off_images_are_refused(tmp_path):
     file.write_bytes(file.read_bytes()[:2000])
     with pytest.raises(FaceShellError, match="cut off"):
         read_image(file)
+
+
+def test_channels_that_cancel_are_still_heard(tmp_path):
+    speech = read_sound(SPEECH, seconds=1)
+    soundfile.write(tmp_path / "a.wav", np.column_stack([speech, -speech]), RATE, "FLOAT")
+    np.testing.assert_allclose(read_sound(tmp_path / "a.wav"), speech, atol=1e-6)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

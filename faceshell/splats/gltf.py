@@ -1,4 +1,4 @@
-"""A mesh's vertices and blendshapes from binary glTF 2. trimesh reads neither morph targets nor sparse accessors."""
+"""A mesh's vertices and blendshapes from binary glTF 2. Mesh libraries leave out the blendshapes."""
 
 import json
 import struct

@@ -42,7 +42,8 @@ class Rig:
             raise FaceShellError("A LAM zip holds one Gaussian for each vertex; recolour the head, or write a .ply.")
         source, result = zipfile.ZipFile(io.BytesIO(self.archive)), io.BytesIO()
         content = source.read(self.member)
-        rows, start = read_rows(io.BytesIO(content)).copy(), read_header(io.BytesIO(content)).size
+        header = read_header(io.BytesIO(content))
+        rows, start = read_rows(io.BytesIO(content), header).copy(), header.size
         changed = gaussians.sh[:, 0] != self.rest.sh[:, 0]
         for name, colors, where in zip(COLOR, gaussians.colors.clip(0, 1).T, changed.T, strict=True):
             rows[name][where] = colors[where]
@@ -69,8 +70,13 @@ def read_lam(stream: IO[bytes], name: str) -> Rig:
     if archive.testzip():  # every member is copied at the end, when a fault would cost the whole run
         raise ValueError("a member is damaged")
     content = archive.read(member)
-    if b"format binary" not in content[:32]:
-        raise ValueError("LAM's viewers read only binary PLY")
+    header = read_header(io.BytesIO(content))
+    if (
+        header.format == "ascii"
+        or next(iter(header.counts), None) != "vertex"
+        or COLOR[0] not in header.properties["vertex"]
+    ):
+        raise ValueError("LAM writes binary vertices with f_dc")
     offsets = read_ply(io.BytesIO(content), name)
     vertices, shapes = read_blendshapes(archive.read(skin), name)
     if len(vertices) != len(offsets):

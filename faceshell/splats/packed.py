@@ -60,7 +60,9 @@ def read_compressed(stream: IO[bytes], name: str) -> Gaussians:
     check_count(name, count)
     if header.counts.get("sh", count) != count:
         raise ValueError("the elements disagree")
-    if "min_r" not in header.types:  # SuperSplat 1 stored no ranges for colour, and GaussForge expects them
+    if (
+        "min_r" not in header.properties["chunk"]
+    ):  # SuperSplat 1 stored no ranges for colour, and GaussForge expects them
         text, ranges = stream.read(header.size), np.frombuffer(stream.read(48 * chunks), "<f4").reshape(chunks, 12)
         whole = np.hstack([ranges, np.tile([0, 0, 0, 1, 1, 1], (chunks, 1))]).astype("<f4")
         stream = io.BytesIO(text + whole.tobytes() + stream.read())

@@ -34,7 +34,7 @@ class ResultPanel:
                     min_width=180,
                 )
                 self.download = gr.DownloadButton(
-                    "Download protected PLY", variant="primary", elem_id="download", scale=0, min_width=340
+                    "Download protected PLY", variant="primary", elem_id="download", scale=0, min_width=400
                 )
             with gr.Column(elem_classes="card"):
                 self.verdict = gr.HTML(elem_id="verdict")

@@ -71,13 +71,13 @@ class AvatarTab(JobTab):
             )
         with gr.Accordion("Face not found? Place it by hand", open=False):
             with gr.Row():
-                axis = partial(gr.Dropdown, [("Find it", ""), *AXES], value="", filterable=False, min_width=110)
+                axis = partial(gr.Dropdown, [("Find it", ""), *AXES], value="", filterable=False, min_width=160)
                 self.placement = [
                     axis(label="Up axis"),
                     axis(label="The face looks along"),
-                    gr.Textbox(label="Middle of the head", placeholder="x, y, z", max_length=100, min_width=110),
+                    gr.Textbox(label="Middle of the head", placeholder="x, y, z", max_length=100, min_width=160),
                     gr.Textbox(
-                        label="Forehead to chin", placeholder="in the file's units", max_length=30, min_width=110
+                        label="Forehead to chin", placeholder="in the file's units", max_length=30, min_width=160
                     ),
                 ]
             self.again = gr.Button("Look again", size="sm")

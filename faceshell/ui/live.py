@@ -50,5 +50,5 @@ def curve_plot(title: str, note: str, limits: Any, height: int = 170) -> tuple[g
 
 def curve(history: Mapping[int, Mapping[str, float]], metric: str) -> pd.DataFrame:
     """One metric by step, from the steps that measured it."""
-    points = [(step, metrics[metric]) for step, metrics in history.items() if metric in metrics]
+    points = [(step, round(metrics[metric], 4)) for step, metrics in history.items() if metric in metrics]
     return pd.DataFrame(points, columns=["step", "value"], dtype=float)

@@ -18,7 +18,8 @@ import pytest
 import tiny
 from PIL import Image
 
-from faceshell import ATTRIBUTES, FaceShellError, Options, models
+import faceshell
+from faceshell import ATTRIBUTES, FaceShellError, Options, Recipe, models
 from faceshell.avatar.answers import Answers
 from faceshell.avatar.attributes import NO_ANSWER, OTHER
 from faceshell.avatar.judges import endpoint, load_judge, prepare_judges
@@ -163,6 +164,14 @@ def test_a_lasting_fault_is_named_without_the_key(server, monkeypatch, fault, ca
         prepare_judges([server.judge])
     assert KEY not in str(caught.value) and caught.value.__context__ is None
     assert {path for path, *_ in server.asked} == {"/v1/chat/completions"}
+
+
+def test_a_judge_that_fails_after_training_does_not_cost_the_result(server, james, tiny_clip, tmp_path):
+    server.script = [said("Yes"), (401, {}, {})]
+    recipe = Recipe(encoders=(tiny_clip,), views=((0, 0),), wide_views=(), shell_size=500, judged_under_lpips=1)
+    with pytest.raises(FaceShellError, match="refused the key"):
+        faceshell.protect_avatar(james, tmp_path / "out.ply", recipe=recipe, steps=1, judges=[server.judge])
+    assert len(faceshell.load_avatar(tmp_path / "out.ply").gaussians) == len(james.gaussians) + 500
 
 
 def test_a_key_is_not_sent_in_the_clear(monkeypatch):

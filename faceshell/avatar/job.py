@@ -60,13 +60,19 @@ def protect_avatar(
         raise FaceShellError("It was stopped before training began, so there is no result; let it run longer.")
 
     on_event(Stage("Asking the judges"))
+    best = _write(best, output, kind)  # first, so that a judge which fails does not cost the result
     if (most_lpips := options.settings.judged_under_lpips) is not None:
-        first = options.judges[0]
-        best = chosen_by_judge(best, first, load_judge(first, trust_remote_code=options.trust_remote_code), most_lpips)
-    best = best.meant_for(kind)
-    if output is not None:  # first, so that a judge which fails does not cost the result
-        best.avatar.save(output)
+        first, trust = options.judges[0], options.trust_remote_code
+        chosen = chosen_by_judge(best, first, load_judge(first, trust_remote_code=trust), most_lpips)
+        best = _write(chosen, output, kind)
     verdict = judge_avatar(best)
     if report is not None:
         verdict.save_report(report)
     return verdict
+
+
+def _write(protection: "Protection", output: PathLike | None, kind: str) -> "Protection":
+    protection = protection.meant_for(kind)
+    if output is not None:
+        protection.avatar.save(output)
+    return protection

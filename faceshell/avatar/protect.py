@@ -60,17 +60,8 @@ def train_avatar(
     trainer = Trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
     identity = load_identity(held_out, options.identity_model)
     promised = tuple(trainer.views[at] for at in trainer.promised)
-    result = Protection(
-        avatar,
-        options,
-        guesses,
-        decoys,
-        trainer.layer,
-        promised,
-        identity,
-        tuple(each.name for each in encoders),
-        decoy,
-    )
+    names = tuple(each.name for each in encoders)
+    result = Protection(avatar, options, guesses, decoys, trainer.layer, promised, identity, names, decoy)
     yield from _train(trainer, result, before, should_stop)
 
 
@@ -122,10 +113,8 @@ def _train(
 
         best = saved.adding(Checkpoint(state.step, values, float(target(embedding))))
         if fraction >= next_save:
-            saved, next_save = (
-                best,
-                (int(fraction * options.settings.iterations + 1e-9) + 1) / options.settings.iterations,
-            )
+            count = options.settings.iterations
+            saved, next_save = best, (int(fraction * count + 1e-9) + 1) / count
         yield Progress(state.step, fraction, state.seconds * (1 / fraction - 1) if fraction else None, metrics, best)
         if fraction == 1 or stopping:
             return

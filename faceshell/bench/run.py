@@ -18,6 +18,7 @@ from faceshell.report import Cell, Summary, Table, page_html
 
 COMPARING = ("avatar", "audio")  # the suites that put several methods side by side
 SUITES = (*COMPARING, "files", "speed", "talking")
+FOLDER = "folder"  # before a colon and a path, it names another method's pictures
 Row = dict[str, Any]
 Measured = tuple[list[Row], dict[str, Array]]  # and captioned pictures
 
@@ -44,8 +45,10 @@ def run_suite(name: str, inputs: Sequence[Path], plan: Plan) -> Summary:
         check_output(plan.folder / f"{name}{suffix}", suffix=suffix, inputs=files)
     if name in COMPARING:
         return _compare(name, suite, files, suite.checked(plan))
-    if len(plan.methods) > 1 or plan.shard != (1, 1):
-        raise FaceShellError(f"The {name} suite takes one recipe and no shards; leave those out.")
+    if len(plan.methods) > 1 or plan.shard != (1, 1) or plan.encoders or plan.distort:
+        raise FaceShellError(
+            f"The {name} suite takes one recipe, and no shard, encoder or distortion; leave those out."
+        )
     rows, galleries = [], []
     for file in files:
         figures, pictures = suite.measure(file, plan.choices | {"recipe": plan.methods[0]})
@@ -84,7 +87,9 @@ def _compare(name: str, suite: Any, files: list[Path], plan: Plan) -> Summary:
 def _place(name: str, file: Path, method: str, plan: Plan) -> Path:
     """A run's file, named for all that decides its result."""
     digest = hashlib.sha256(repr([name, method, plan.choices, plan.encoders, plan.distorts(method)]).encode())
-    for each in [*(sorted(file.iterdir()) if file.is_dir() else [file]), *plan.choices.get("decoy_images", ())]:
+    pictures = [Path(method.removeprefix(f"{FOLDER}:"))] if method.startswith(f"{FOLDER}:") else []
+    sources = [file, *pictures, *plan.choices.get("decoy_images", ())]
+    for each in (each for path in sources for each in (sorted(path.iterdir()) if path.is_dir() else [path])):
         if each.is_file():
             with each.open("rb") as stream:
                 digest.update(hashlib.file_digest(stream, "sha256").digest())

@@ -10,8 +10,8 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import Tensor
 
-from faceshell.audio.masking import hearing_threshold, istft, power_of, stft
-from faceshell.audio.perturbation import Perturbation
+from faceshell.audio.masking import HERTZ, hearing_threshold, istft, power_of, stft
+from faceshell.audio.perturbation import HIGHEST, LOWEST, Perturbation
 from faceshell.audio.pieces import cut, voices_of
 from faceshell.audio.protect import seen_drivers
 from faceshell.audio.quick import quicken
@@ -52,9 +52,13 @@ def _steps(options: AudioOptions, usual: int, share: float = 1.0) -> Iterator[in
 
 
 def _noise(clean: Tensor, steps: Iterator[int], rng: np.random.Generator) -> Tensor:
-    """White noise with the masking threshold's shape in time and frequency, and its total power."""
+    """White noise with the masking threshold's shape in time and frequency, and its total power.
+
+    It keeps to the band that protection uses: below it, the threshold of hearing would allow a loud rumble.
+    """
     white = stft(clean.new_tensor(rng.normal(size=clean.shape)))
     threshold = Perturbation(clean, bandwidth=RATE, free_phase=True).threshold
+    threshold = threshold * clean.new_tensor((HERTZ >= LOWEST) & (HERTZ <= HIGHEST))[:, None]
     noise = istft(white * threshold.sqrt(), clean.shape[1])
     return noise * (threshold.sum((1, 2)) / power_of(stft(noise)).sum((1, 2))).sqrt()[:, None]
 

@@ -16,8 +16,7 @@ from faceshell.media import Array
 from faceshell.media.container import moving_picture, open_media
 from faceshell.media.sound import read_sound
 from faceshell.media.video import FPS, SOUND_RATE, read_frames, write_video
-from faceshell.talking.driver import Design, Driver, load_driver
-from faceshell.talking.features import MEL
+from faceshell.talking.driver import Driver, load_driver
 from faceshell.talking.fit import DEFAULT_DRIVER, adapt, head_from
 from faceshell.talking.footage import LEAST_SECONDS, correlation, delayed, read_footage, synchronise
 from faceshell.talking.head import Head
@@ -28,12 +27,12 @@ from faceshell.talking.tracking import follow_face
 
 FITTED_SHARE, MOST_FRAMES = 0.75, 30 * FPS
 JOINED_CLIPS = 5  # of a folder
-NEW_DESIGN = Design(MEL, width=48, blocks=2, kernel=9)  # trained on the video alone, and unlike every bundled driver
+DRIVERS = {"seen": DEFAULT_DRIVER, "unseen": "mel-judge"}  # each is adapted to the video
 
 
 class Fit(NamedTuple):
-    head: Head  # with the bundled driver, adapted
-    new: Driver | None  # None if the lips did not follow the sound
+    head: Head  # with the seen driver
+    drivers: dict[str, Driver]
 
 
 @functools.cache
@@ -65,9 +64,9 @@ def figures(clean: Path, protected: Path, *, same_picture: bool) -> Row:
     except FaceShellError as error:
         return row | {"refused": str(error)}
     for when, fit in (("clean", before), ("protected", after)):
-        for kind, driver in (("adapted", fit.head.driver), ("new", fit.new)):
-            gaps = projected_gap(fit.head, torch.tensor(driver.predict(sound))).numpy() if driver else None
-            row[f"r_{kind}_{when}"] = 0.0 if gaps is None else correlation(gaps[cut:], real[cut:])
+        for kind, driver in fit.drivers.items():
+            gaps = projected_gap(fit.head, torch.tensor(driver.predict(sound))).numpy()
+            row[f"r_{kind}_{when}"] = correlation(gaps[cut:], real[cut:])
     shapes = [torch.tensor(fit.head.driver.predict(sound)[cut:]) for fit in (before, after)]
     return row | mouth_differences(before.head, shapes[0], shapes[1], after.head)
 
@@ -86,7 +85,7 @@ def _fit(file: Path, frames: int, alike: Head | None) -> Fit:
     part = write_video(
         Path(_scratch().name, "part.mp4"), read_frames(file, stop=frames), read_sound(file, rate=SOUND_RATE)
     )
-    footage, driver = read_footage(part), load_driver(DEFAULT_DRIVER)
-    driver = adapt(driver, footage.speech) if footage.speech else driver
-    head = replace(alike, driver=driver) if alike else head_from(footage, driver)
-    return Fit(head, adapt(NEW_DESIGN, footage.speech) if footage.speech else None)
+    footage, drivers = read_footage(part), {kind: load_driver(name) for kind, name in DRIVERS.items()}
+    if footage.speech:
+        drivers = {kind: adapt(driver, footage.speech) for kind, driver in drivers.items()}
+    return Fit(replace(alike, driver=drivers["seen"]) if alike else head_from(footage, drivers["seen"]), drivers)

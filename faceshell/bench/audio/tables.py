@@ -10,7 +10,7 @@ MOUTH = {"m_lmd": ("M-LMD", 1), "m_ssim": ("M-SSIM", 2), "m_psnr": ("M-PSNR", 1)
 SOUND = {"pesq": ("PESQ", 2), "stoi": ("STOI", 3), "snr": ("SNR", 1), "cdpam": ("CDPAM", 3)}
 FITS = {
     f"r_{kind}_{when}": (f"r, {kind} driver, {when}", 2)
-    for kind in ("adapted", "new")
+    for kind in ("seen", "unseen")
     for when in ("clean", "protected")
 }
 PICTURE = {"face_psnr": ("Face PSNR", 1), "face_ssim": ("Face SSIM", 2)}
@@ -26,8 +26,8 @@ NOTES = [
     "Opening left is 1 for no effect, and 0 for a shut mouth. Means are over inputs, with 95% intervals.",
     "The baselines are our implementations. The paper's recipe sees one driver; for noise and antifake, the seen "
     "drivers are those that the default sees. Silencer leaves the sound alone, so it has figures only for fitting.",
-    "A fitted head is driven with clean, held-out speech, and r compares its lips with the real ones. The adapted "
-    "driver starts from a seen one; the new one is trained on the video alone.",
+    "A fitted head is driven with clean, held-out speech, and r compares its lips with the real ones. A seen and an "
+    "unseen driver are each adapted to the video.",
 ]
 
 

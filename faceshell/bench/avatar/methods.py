@@ -7,10 +7,10 @@ from typing import Any
 from faceshell.avatar.attributes import ATTRIBUTES
 from faceshell.avatar.recipe import RECIPES, Options, Recipe
 from faceshell.bench.avatar.baselines import BASELINES
-from faceshell.bench.run import Plan
+from faceshell.bench.run import FOLDER, Plan
 from faceshell.errors import FaceShellError, check_choice
 
-FOLDER, MATCHED = "folder", "matched"
+MATCHED = "matched"
 SAVED_ITERATIONS = 4  # for every recipe, since the paper's has a judge look at each
 ABLATIONS: dict[str, dict[str, Any]] = {
     "no-augmentation": {"crop": (1, 1), "stretch": 0, "grey_backgrounds": 0, "mirror": 0, "jitter": 0, "noise": 0},
@@ -48,6 +48,8 @@ def checked(plan: Plan) -> Plan:
         check_choice("method", base, [*RECIPES, *BASELINES, *GROUPS, FOLDER])
         if base == FOLDER and not (variant and Path(variant).is_dir()):
             raise FaceShellError(f"There is no folder at {variant!r}; write folder:DIR.")
+        if base == FOLDER and Path(variant).resolve() == (plan.folder / "views").resolve():
+            raise FaceShellError(f"{variant} is where the clean views are written; put the pictures elsewhere.")
         if base != FOLDER and variant:
             check_choice("variant", variant, [*ABLATIONS | ALONE] if base in RECIPES else [MATCHED])
     for name in plan.distort or ():

@@ -25,8 +25,8 @@ from faceshell.avatar.verdict import chosen_by_judge, fetch_judges
 from faceshell.avatar.views import View
 from faceshell.bench.avatar.baselines import perturb
 from faceshell.bench.avatar.distortions import DISTORTIONS
-from faceshell.bench.avatar.methods import ALONE, FOLDER, MATCHED, recipe_of, split
-from faceshell.bench.run import Measured, Plan, Row
+from faceshell.bench.avatar.methods import ALONE, MATCHED, recipe_of, split
+from faceshell.bench.run import FOLDER, Measured, Plan, Row
 from faceshell.errors import FaceShellError
 from faceshell.events import Progress
 from faceshell.face.head import HELD_OUT, Avatar, load_avatar

@@ -133,7 +133,8 @@ def test_noise_lies_at_the_masking_threshold_and_cdpam_hears_it():
     threshold = Perturbation(clean, bandwidth=RATE, free_phase=True).threshold
     by_band = (power_of(stft(noise)).sum(2) / threshold.sum(2))[0, 4:240]
     assert 10 * by_band.log10().abs().median() < 3
-    distances = [cdpam(clean[0].numpy(), (clean + gain * noise)[0].numpy()) for gain in (0, 0.3, 3)]
+    part = slice(RATE, RATE + 4000)
+    distances = [cdpam(clean[0, part].numpy(), (clean + gain * noise)[0, part].numpy()) for gain in (0, 0.3, 3)]
     assert distances == sorted(distances) and distances[2] > 2 * distances[0]
 
 

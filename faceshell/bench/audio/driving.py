@@ -43,7 +43,7 @@ def figures(verdict: AudioVerdict, seconds: float, *, timing: bool) -> Row:
         for name, shapes in mouth_shapes(verdict.drivers, through(written)).items():
             gaps = projected_gap(verdict.protection.head, shapes).numpy()
             left[name][channel] = verdict.baselines[name].opening_left(gaps)
-    row: Row = {"task": "driving", "sound_seconds": length, "steps": verdict.protection.steps}
+    row: Row = {"task": "driving", "sound_seconds": length, "steps": verdict.protection.steps or None}
     row["work_per_second"] = seconds / length
     for channel in next(iter(left.values())):
         for kind in ("seen", "unseen"):

@@ -64,7 +64,7 @@ class Target:
     ):
         """The decoy as a whole is the mean of the embeddings of `pictures`, or else a caption."""
         labels = wanted(guesses, decoys)
-        self.encoder, self.pictures = encoder, pictures
+        self.encoder, self.labels, self.pictures = encoder, encoder.labels, pictures
         self.guessed, self.indices = (
             {name: list(ATTRIBUTES[name].labels).index(label) for name, label in each.items()}
             for each in (guesses, labels)
@@ -73,9 +73,8 @@ class Target:
         self.anchor = F.normalize(anchors.mean(0), dim=0)
 
     def __call__(self, embeddings: Tensor) -> Tensor:  # [..., D] -> [...]
-        labels = self.encoder.labels
         chances = [
-            EFFORT[name] * (SHARPNESS * embeddings @ labels[name].T).log_softmax(-1)[..., at]
+            EFFORT[name] * (SHARPNESS * embeddings @ self.labels[name].T).log_softmax(-1)[..., at]
             for name, at in self.indices.items()
         ]
         return -torch.stack(chances).mean(0) - ANCHOR_WEIGHT * embeddings @ self.anchor

@@ -71,16 +71,22 @@ def _compare(name: str, suite: Any, files: list[Path], plan: Plan) -> Summary:
     if part > len(places):
         raise FaceShellError(f"There are {len(places)} inputs, so shard {part} has none; use fewer shards.")
     for file in list(places)[part - 1 :: parts]:
-        for method, place in places[file].items():
-            if not place.exists():
-                _store(place, suite.measure(file, method, plan))
-        rows, galleries = list[Row](), []
-        for each, runs in places.items():
-            stored = [_load(place) for place in runs.values() if place.exists()]
-            rows += [{"input": each.name} | row for found, _ in stored for row in found]
-            galleries.append({f"{each.name}: {title}": image for _, found in stored for title, image in found.items()})
-        summary, tables = suite.summarise(rows)
-        _write(name, plan.folder, summary, galleries, tables)
+        missing = {method: place for method, place in places[file].items() if not place.exists()}
+        for method, place in missing.items():
+            _store(place, suite.measure(file, method, plan))
+        if missing:
+            _publish(name, suite, places, plan.folder)
+    return _publish(name, suite, places, plan.folder)
+
+
+def _publish(name: str, suite: Any, places: dict[Path, dict[str, Path]], folder: Path) -> Summary:
+    rows, galleries = list[Row](), []
+    for file, runs in places.items():
+        stored = [_load(place) for place in runs.values() if place.exists()]
+        rows += [{"input": file.name} | row for found, _ in stored for row in found]
+        galleries.append({f"{file.name}: {title}": image for _, found in stored for title, image in found.items()})
+    summary, tables = suite.summarise(rows)
+    _write(name, folder, summary, galleries, tables)
     return summary
 
 

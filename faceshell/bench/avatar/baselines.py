@@ -90,7 +90,7 @@ def _v_attack(attack: Attack, image: Tensor) -> Tensor:
         crop, _ = augment(image, torch.ones_like(image[0]), target.encoder, CROPS, attack.rng)
         values, total = target.encoder.embed_values(crop), image.new_zeros(())
         for name, decoy in target.indices.items():
-            likeness = values @ target.encoder.labels[name].T
+            likeness = values @ target.labels[name].T
             source = likeness[:, target.guessed[name]]
             chosen = source > (source.max() + source.min()) / 2
             total = total + ((likeness[:, decoy] - source) * chosen).sum() / chosen.sum().clamp(min=1)

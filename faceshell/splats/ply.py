@@ -22,7 +22,7 @@ COLOR, RGB = ["f_dc_0", "f_dc_1", "f_dc_2"], ["red", "green", "blue"]
 SCALE = ["scale_0", "scale_1", "scale_2"]
 ROTATION = ["rot_0", "rot_1", "rot_2", "rot_3"]
 FULL_SCALE = {"u1": 255, "u2": 65535}  # of a colour, by its type
-FORMATS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+FORMATS: dict[str, Any] = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 OLD_TYPES = dict(zip(["char", "uchar", "short", "ushort", "int", "uint", "float", "double"], "bBhHiIfd", strict=True))
 
 

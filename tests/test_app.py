@@ -81,21 +81,18 @@ def test_upload_train_stop_and_download(page, james, tmp_path):
     screenshot = np.array(Image.open(io.BytesIO(page.locator("#viewer").screenshot())).convert("RGB"))
     assert find_largest_face(screenshot) is not None
 
-    page.get_by_label("Format").click()
-    page.get_by_role("option", name="SPZ").click()
-    expect(page.locator("#download")).to_contain_text("protected SPZ")
-    assert len(download(page, tmp_path / "best.spz").gaussians) == len(best.gaussians)
-    assert (tmp_path / "best.spz").stat().st_size < (tmp_path / "best.ply").stat().st_size / 3
-    page.get_by_label("Format").click()
-    page.get_by_role("option", name="PLY", exact=True).click()
-    expect(page.locator("#download")).to_contain_text("protected PLY")
-
     page.locator("#iteration input[type=number]").fill("0")
     expect(page.locator("#download")).to_contain_text("(step 0)")
     expect(page.locator("#verdict")).to_contain_text("have not seen this iteration")
     first = download(page, tmp_path / "first.ply")
     np.testing.assert_array_equal(first.gaussians.means, best.gaussians.means)
     assert (first.gaussians.sh != best.gaussians.sh).any()
+
+    page.get_by_label("Format").click()
+    page.get_by_role("option", name="SPZ").click()
+    expect(page.locator("#download")).to_contain_text("protected SPZ")
+    assert len(download(page, tmp_path / "best.spz").gaussians) == len(best.gaussians)
+    assert (tmp_path / "best.spz").stat().st_size < (tmp_path / "best.ply").stat().st_size / 3
 
 
 def test_a_bad_file_is_explained_and_an_example_then_loads(page, tmp_path):

@@ -81,8 +81,9 @@ def test_gsplat_is_given_the_scene_as_its_signature_and_its_own_projection_expec
 
 
 @needs_cuda
-def test_gsplat_draws_as_numba_does():
-    if not accelerated.gsplat_runs():
+def test_gsplat_draws_as_numba_does(monkeypatch):
+    monkeypatch.setattr(accelerated, "device", lambda: torch.device("cuda"))
+    if not accelerated.gsplat_runs.__wrapped__():
         pytest.skip("gsplat's kernels cannot be built here")
     scene, inputs = trainable_scene(0)
     view = accelerated.GsplatView(*scene)

@@ -96,13 +96,14 @@ class Protection:
         if kind in formats.EXACT:
             return replace(self, kind=kind, views=views, rounded=False)
         stored = check_storable(self.clean, kind, views[-1])
-        images = [view.draw(stored) for view in views]
+        as_stored = _showing(views, stored)
+        images = [view.image for view in as_stored]
         rounded = promise.excess(views, images, promise.allowed(self.options)) > ROUNDING_SHARE
-        return replace(self, kind=kind, views=_showing(views, stored) if rounded else views, rounded=rounded)
+        return replace(self, kind=kind, views=as_stored if rounded else views, rounded=rounded)
 
     def _faded(self, share: float) -> Avatar:
         values = self.layer.faded(self.checkpoints[self.chosen].values, share)
-        return replace(self.clean, gaussians=self.layer.apply(values), rig=None if self.layer.added else self.clean.rig)
+        return replace(self.clean, gaussians=self.layer.apply(values))
 
 
 def _showing(views: tuple[View, ...], avatar: Avatar) -> tuple[View, ...]:

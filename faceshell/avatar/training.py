@@ -46,7 +46,8 @@ class Trainer:
 
     def __init__(self, layer: Layer, views: Sequence[View], targets: Sequence[Target], options: Options):
         self.layer, self.views, self.targets = layer, views, targets
-        self.recipe, self.seed = recipe, _ = options.settings, options.seed
+        self.recipe = recipe = options.settings
+        self.seed = options.seed
         self.compiled = [
             compile_view(
                 layer.posed(view.expression),
@@ -95,10 +96,8 @@ class Trainer:
         chosen = [(first + offset) % count for offset in range(self.batch)]
         # Shifted each round, so that every encoder meets every view whatever their numbers.
         turn = (first + rounds if self.batch == 1 else state.step) % len(self.targets)
-        views, background = (
-            [self.views[at] for at in chosen],
-            rng.random() if rng.random() < recipe.grey_backgrounds else 1.0,
-        )
+        views = [self.views[at] for at in chosen]
+        background = rng.random() if rng.random() < recipe.grey_backgrounds else 1.0
 
         values = state.values.clone().requires_grad_()
         images = torch.stack([self._render(values, at, background) for at in chosen])

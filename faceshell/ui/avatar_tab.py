@@ -11,7 +11,7 @@ import gradio as gr
 
 from faceshell import models
 from faceshell.avatar.attributes import ATTRIBUTES, KEEP
-from faceshell.avatar.judges.endpoint import is_endpoint, notice
+from faceshell.avatar.judges.endpoint import Endpoint, is_endpoint
 from faceshell.avatar.metrics import Identity
 from faceshell.avatar.protect import train_avatar
 from faceshell.avatar.recipe import MAX_DECOY_IMAGES, RECIPES, STRENGTHS, Options
@@ -127,7 +127,7 @@ class AvatarTab(JobTab):
     def _lay_out_live(self) -> None:
         self._lay_out_buttons()
         for name in filter(is_endpoint, self.judging.judges):
-            gr.HTML(f"<b>{html.escape(notice(name))}</b>", elem_classes="notice")
+            gr.HTML(f"<b>{html.escape(Endpoint(name).notice)}</b>", elem_classes="notice")
         with gr.Column(elem_classes="card"):
             self.status = gr.HTML(WAITING, elem_id="status")
             self.views = gr.HTML(views_html(dict.fromkeys(SHOWN_VIEWS)), elem_id="views")

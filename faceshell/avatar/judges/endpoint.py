@@ -23,10 +23,6 @@ def is_endpoint(name: str) -> bool:
     return NAME.fullmatch(name) is not None
 
 
-def notice(name: str) -> str:
-    return f"Renders of the face, before and after protection, will be sent to {Endpoint(name).host}."
-
-
 class Endpoint(Judge):
     def __init__(self, name: str):
         import openai
@@ -54,9 +50,13 @@ class Endpoint(Judge):
             http_client=openai.DefaultHttpxClient(follow_redirects=False),
         )
 
+    @property
+    def notice(self) -> str:
+        return f"Renders of the face, before and after protection, will be sent to {self.host}."
+
     def check(self) -> None:
         """Give notice, and see that it answers, with no picture."""
-        logging.getLogger("faceshell").warning(notice(f"{self.model}@{self.client.base_url}"))
+        logging.getLogger("faceshell").warning(self.notice)
         self.reply("Reply with one word: yes.")
 
     def ask(self, image: Array, *, freely: bool) -> Reading:

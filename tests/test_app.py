@@ -77,7 +77,7 @@ def test_upload_train_stop_and_download(page, james, tmp_path):
     expect(page.locator("#verdict")).to_contain_text("Judges now answer with the decoy")
     expect(page.locator("#verdict tr", has_text="Age")).to_contain_text("keep")
     best = download(page, tmp_path / "best.ply")
-    assert len(best.gaussians) > len(james.gaussians)
+    np.testing.assert_array_equal(best.gaussians.means, james.gaussians.means)
     screenshot = np.array(Image.open(io.BytesIO(page.locator("#viewer").screenshot())).convert("RGB"))
     assert find_largest_face(screenshot) is not None
 

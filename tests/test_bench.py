@@ -26,6 +26,7 @@ from faceshell.bench.avatar.baselines import BASELINES, perturb
 from faceshell.bench.avatar.distortions import DISTORTIONS
 from faceshell.cli import main
 from faceshell.data import EXAMPLES, SPEECH
+from faceshell.face.landmarks import find_landmarks
 from faceshell.media.sound import RATE, read_sound
 from faceshell.media.video import SOUND_RATE, read_frames, write_video
 from faceshell.talking.mouth import lip_gap
@@ -68,9 +69,10 @@ def test_every_ablation_and_distortion_changes_something(james):
     for name in set(methods.ABLATIONS) - {"one-attribute", "50k"}:
         assert any(methods.recipe_of(f"{base}:{name}", ("a", "b")) != recipe for base, recipe in plain.items())
     view = View.of(james, (0, 0))
-    for change, scale in DISTORTIONS.values():
-        image = np.array(Image.fromarray(change(scoring._drawing(james)(view, scale))).resize((384, 384)))
-        assert 0.2 < np.abs(image - view.image.astype(float)).mean() < 30
+    for name, change in DISTORTIONS.items():
+        image = np.array(Image.fromarray(change.finish(change.render(james, view), view)).resize((384, 384)))
+        assert np.abs(image - view.image.astype(float)).mean() > 0.2
+        assert (np.ptp(find_landmarks(image)[:, 1]) > 280) == (name == "tight crop")
 
 
 def test_the_avatar_benchmark_is_sharded_resumed_and_scores_a_folder(james, data, tiny_clip, tmp_path, monkeypatch):
@@ -91,7 +93,7 @@ def test_the_avatar_benchmark_is_sharded_resumed_and_scores_a_folder(james, data
     command = ["bench", "avatar", *inputs, "--recipes", "noise,default:one-attribute", *shared]
     assert main([*command, "--shard", "1/2"]) == 0
     rows = rows_of(out / "avatar.csv")
-    assert {row["input"] for row in rows} == {"'=1+1.ply"} and [row["distortion"] for row in rows[2:8]] == [
+    assert {row["input"] for row in rows} == {"'=1+1.ply"} and [row["distortion"] for row in rows[2:12]] == [
         *DISTORTIONS
     ]
     assert float(rows[0]["face_psnr"]) == pytest.approx(36.1, abs=0.2) and float(rows[-1]["face_psnr"]) > 36

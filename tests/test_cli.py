@@ -107,4 +107,4 @@ def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     assert 0 < record["steps"] < 200
     assert record["decoys"]["age"] == "keep"
     assert record["metrics"]["face_psnr"] >= 36
-    assert len(faceshell.load_avatar(tmp_path / "out.ply").gaussians) > len(faceshell.load_avatar(EXAMPLE).gaussians)
+    assert (faceshell.load_avatar(tmp_path / "out.ply").render() != faceshell.load_avatar(EXAMPLE).render()).any()

@@ -15,7 +15,7 @@ import twin
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faceshell.avatar import losses
+from faceshell.avatar.blur import blur, convolved
 from faceshell.splats import accelerated, moving
 from faceshell.splats.compiled import CompiledView
 from faceshell.splats.raster import Trainable
@@ -56,7 +56,7 @@ def test_round_gaussians_in_torch_match_numbas(seed):
 
 def test_the_blur_in_torch_matches_opencvs():
     image = torch.rand(3, 20, 17).requires_grad_()
-    assert_draw_alike(lambda each: losses.convolved(each, 2), lambda each: losses.blur(each, 2), [image], atol=1e-5)
+    torch.testing.assert_close(convolved(image, 2), blur(image, 2))
 
 
 def test_gsplat_is_given_the_scene_as_its_signature_and_its_own_projection_expect():

@@ -170,7 +170,9 @@ def test_a_judge_that_fails_after_training_does_not_cost_the_result(server, jame
     server.script = [said("Yes"), (401, {}, {})]
     recipe = Recipe(encoders=(tiny_clip,), views=((0, 0),), wide_views=(), shell_size=500, judged_under_lpips=1)
     with pytest.raises(FaceShellError, match="refused the key"):
-        faceshell.protect_avatar(james, tmp_path / "out.ply", recipe=recipe, steps=1, judges=[server.judge])
+        faceshell.protect_avatar(
+            james, tmp_path / "out.ply", recipe=recipe, method="shell", steps=1, judges=[server.judge]
+        )
     assert len(faceshell.load_avatar(tmp_path / "out.ply").gaussians) == len(james.gaussians) + 500
 
 

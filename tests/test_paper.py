@@ -12,14 +12,13 @@ from scipy.spatial import cKDTree
 
 import faceshell
 from faceshell import ATTRIBUTES, FaceShellError, Options, models
-from faceshell.avatar import diffusion, losses
+from faceshell.avatar import diffusion, published
 from faceshell.avatar.encoders import load_encoder
 from faceshell.avatar.protect import make_layer
 from faceshell.avatar.recipe import PAPER
 from faceshell.avatar.targets import Target
-from faceshell.avatar.training import Trainer
 from faceshell.avatar.verdict import chosen_by_judge
-from faceshell.avatar.views import training_views
+from faceshell.avatar.views import on_features, training_views
 from faceshell.splats.gaussians import SH_C0
 
 LABELS = {name: next(iter(attribute.labels)) for name, attribute in ATTRIBUTES.items()}
@@ -30,7 +29,7 @@ def test_steps_follow_the_papers_equations_under_torchs_adam(james, tiny_clip):
     recipe = replace(PAPER, views=PAPER.views[:2], shell_size=2000, **STILL)
     options, views, encoder = Options(recipe=recipe), training_views(james, recipe), load_encoder(tiny_clip)
     picture = views[-1].image[::-1].copy()
-    trainer = Trainer(
+    trainer = published.PublishedTrainer(
         make_layer(james, views[:-1], options), views, [Target(encoder, LABELS, LABELS, [picture])], options
     )
     state, anchor = trainer.start(), encoder.look(picture)
@@ -43,7 +42,7 @@ def test_steps_follow_the_papers_equations_under_torchs_adam(james, tiny_clip):
             small = torch.nn.functional.interpolate(image[None], 64, mode="bilinear", antialias=True)[0]
             marked = (view.features > 0.5) * (image - view.clean())
             loss = loss + (1 - encoder.embed_image(small) @ anchor + 500 * marked.square().mean()) / 2
-        y, u, v = (colors @ losses.RGB_TO_YUV.T).T
+        y, u, v = (colors @ published.RGB_TO_YUV.T).T
         optimizer.zero_grad()
         (loss + 0.4 * cosine * (10 * y**2 + u**2 + v**2).mean()).backward()
         optimizer.step()
@@ -63,7 +62,7 @@ def test_the_shell_is_scattered_and_its_3d_landmarks_lie_on_the_features(james):
     camera, mesh = views[0].camera, views[0].mesh
     points = camera.unproject(mesh[[1, 13, 468, 10, 50], :2], np.full(5, 20 * camera.near))  # nose, lips, eye; skin
     behind = 2 * camera.position - points[:1]
-    assert losses.on_features(np.vstack([points, behind]), views[:1]).tolist() == [1, 1, 1, 0, 0, 0]
+    assert on_features(np.vstack([points, behind]), views[:1]).tolist() == [1, 1, 1, 0, 0, 0]
 
 
 def test_a_paper_run_says_that_a_judge_chose_and_that_text_stood_in(james, tiny_clip, tmp_path, monkeypatch):

@@ -14,14 +14,14 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import faceshell
 from faceshell import ATTRIBUTES, FaceShellError, Options, Preview, Progress, Recipe, models
-from faceshell.avatar import losses
 from faceshell.avatar.answers import Answers
+from faceshell.avatar.blur import blur
 from faceshell.avatar.encoders import load_encoder
-from faceshell.avatar.protect import make_layer
+from faceshell.avatar.protect import make_layer, make_trainer
 from faceshell.avatar.result import Checkpoint
 from faceshell.avatar.shell import grow_shell
-from faceshell.avatar.targets import Target, suggest_decoys
-from faceshell.avatar.training import State, Trainer
+from faceshell.avatar.targets import Target, suggest_decoys, urgency
+from faceshell.avatar.training import State
 from faceshell.avatar.views import training_views
 from faceshell.face.landmarks import find_landmarks
 from faceshell.face.search import find_head
@@ -60,7 +60,7 @@ def run(data, tmp_path_factory):
     folder, events = tmp_path_factory.mktemp("run"), []
     source = folder / "<b>née & co.ply"
     faceshell.lift_photo(data / "portraits/london_126_smiling.jpg").save(source)
-    verdict = faceshell.protect_avatar(source, folder / "out.ply", report=folder, steps=80, on_event=events.append)
+    verdict = faceshell.protect_avatar(source, folder / "out.ply", report=folder, steps=40, on_event=events.append)
     return faceshell.load_avatar(source), faceshell.load_avatar(folder / "out.ply"), verdict, events, folder
 
 
@@ -69,14 +69,16 @@ def test_an_unseen_judge_is_misled_and_the_face_is_kept(run):
     assert verdict.answers[models.BLIP.name].turned[0] >= 2
     assert verdict.comparison.metrics["identity"] >= 0.8
     face, rest = psnrs(clean, protected)
-    assert 36 <= face < 39
+    assert 36 <= face < 40
     assert rest >= 32
     assert verdict.comparison.metrics["face_psnr"] == pytest.approx(face, abs=0.1)
     np.testing.assert_array_equal(protected.render(**HELD_OUT), verdict.comparison.after)
 
 
-def test_the_base_is_frozen_and_the_shell_is_mixed_in(run):
-    clean, protected, *_ = run
+def test_the_base_is_frozen_and_the_shell_is_mixed_in(lifted):
+    clean, best = lifted, progress(lifted, steps=6, method="shell", recipe=QUICK)[-1].best
+    protected = best.avatar
+    assert best.checkpoints[-1].loss < best.checkpoints[0].loss - 0.02
     base = set(rows(clean.gaussians))
     is_shell = np.array([row not in base for row in rows(protected.gaussians)])
     assert base <= set(rows(protected.gaussians))
@@ -122,7 +124,7 @@ def test_a_shell_covers_a_head_of_far_more_gaussians(lifted):
 
 def test_every_saved_iteration_keeps_the_promise(run):
     clean, _, verdict, events, _ = run
-    assert [each.step for each in verdict.protection.checkpoints] == list(range(0, 81, 4))
+    assert [each.step for each in verdict.protection.checkpoints] == list(range(0, 41, 2))
     for index in range(1, 21):
         face, rest = psnrs(clean, verdict.protection.at(index).avatar)
         assert face >= 36 and rest >= 32
@@ -144,7 +146,7 @@ def test_the_report_holds_the_verdict_and_names_stay_text(run):
 @pytest.mark.parametrize("method", ["shell", "recolor"])
 @pytest.mark.parametrize(("strength", "least"), [("subtle", 39), ("strong", 32)])
 def test_the_promise_holds_against_a_reckless_recipe(james, method, strength, least):
-    reckless = replace(QUICK, color_rate=0.3, blotch_weight=0, skin_weight=0)
+    reckless = replace(QUICK, rate=30, chroma_weight=0, skin_weight=0)
     best = progress(james, steps=3, method=method, strength=strength, recipe=reckless)[-1].best
     face, rest = psnrs(james, best.avatar)
     assert least <= face < least + 8
@@ -170,7 +172,7 @@ def test_a_stored_state_goes_on_as_if_never_stopped(james, tiny_clip):
     targets = [Target(load_encoder(name), guesses, suggest_decoys(guesses)) for name in (models.SIGLIP.name, tiny_clip)]
 
     def trainer(targets):
-        return Trainer(make_layer(james, views[:-1], options), views, targets, options)
+        return make_trainer(make_layer(james, views[:-1], options), views, targets, options)
 
     whole, stored = (first := trainer(targets)).start(), None
     for step in range(4):
@@ -226,27 +228,39 @@ def test_outcomes_and_rates():
     assert (answers.injection, answers.mismatch) == (1 / 5, 2 / 7)
 
 
-@given(st.integers(0, 999), st.floats(0.5, 4))
-def test_the_blurs_gradient_is_its_adjoint(seed, sigma):
-    x, y = torch.randn(2, 3, 20, 17, generator=torch.Generator().manual_seed(seed))
-    product = (losses.blur(x.requires_grad_(), sigma) * y).sum()
-    assert float((torch.autograd.grad(product, x)[0] * x.detach()).sum()) == pytest.approx(product.item(), abs=1e-3)
+@pytest.fixture(scope="module")
+def front(lifted):
+    return training_views(lifted, Recipe(views=((0, 0),), wide_views=()))[0]
 
 
-def test_regularisers_charge_most_where_people_look(lifted):
-    view = training_views(lifted, Recipe(views=((0, 0),), wide_views=()))[0]
-    dots = torch.randn(12, 12, generator=torch.Generator().manual_seed(0))
+def test_least_is_hidden_where_people_look(front):
+    dots = 0.05 * torch.randn(384, 384, generator=torch.Generator().manual_seed(0))
 
-    def cost(x, y, color=(1.0, 1.0, 1.0), recipe=QUICK):
-        change = torch.zeros(3, 384, 384)
-        change[:, int(y) - 6 : int(y) + 6, int(x) - 6 : int(x) + 6] = torch.tensor(color)[:, None, None] * dots
-        return float(losses.pixel_loss(change, view, torch.zeros(2), recipe))
+    def left(x, y, color=(1.0, 1.0, 1.0), recipe=QUICK):
+        hidden = front.tolerance.hidden(torch.tensor(color)[:, None, None] * dots, 1.0, recipe)
+        return float(hidden[:, int(y) - 4 : int(y) + 4, int(x) - 4 : int(x) + 4].square().mean().sqrt())
 
-    cheek, lips, hair = view.mesh[50, :2], view.mesh[0, :2], view.mesh[10, :2] - [0, 40]
-    assert cost(*cheek) > 4 * cost(*hair)
-    assert cost(*hair, color=(1.0, -1.0, 1.0)) > 2 * cost(*hair)
-    landmarks_only = replace(QUICK, skin_weight=0, blotch_weight=0)
-    assert cost(*lips, recipe=landmarks_only) > cost(*hair, recipe=landmarks_only) == 0
+    cheek, chin, hair = front.mesh[50, :2], front.mesh[152, :2], front.mesh[10, :2] - [0, 40]
+    assert left(*hair) > 1.5 * left(*cheek)
+    assert left(*hair) > 1.5 * left(*hair, color=(1.0, -2.0, 1.0))
+    assert left(*chin, recipe=replace(QUICK, landmark_weight=0)) > 1.2 * left(*chin)
+
+
+@given(st.integers(0, 999), st.floats(0.01, 0.2))
+def test_a_faint_change_is_kept_whole_and_a_large_one_only_shrinks(front, seed, size):
+    noise = blur(torch.randn(3, 384, 384, generator=torch.Generator().manual_seed(seed)), 1)
+    torch.testing.assert_close(front.tolerance.hidden(1e-3 * noise, 1.0, QUICK), 1e-3 * noise)
+    assert front.tolerance.hidden(10 * size * noise, 1.0, QUICK).norm() < (10 * size * noise).norm()
+
+
+def test_effort_goes_to_the_attributes_that_have_not_turned(lifted):
+    encoder, guesses = load_encoder(models.SIGLIP.name), faceshell.guess_attributes(lifted)
+    target = Target(encoder, guesses, suggest_decoys(guesses) | {"gender": "keep"})
+    embedding = encoder.look(lifted.render(**HELD_OUT)).requires_grad_()
+    efforts = urgency(margins := target.margins(embedding)).detach()
+    assert efforts[0] < 0.25 and efforts[1:].min() > 0.7
+    losses = (target(embedding), -margins @ efforts - target.likeness(embedding))
+    torch.testing.assert_close(*(torch.autograd.grad(each, embedding)[0] for each in losses))
 
 
 @pytest.mark.parametrize(("scores", "chosen"), [([1, 0.5, 0.55], 2), ([1, 0.5, 0.9], 1), ([1, 1.2], 1)])

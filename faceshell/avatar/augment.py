@@ -7,9 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faceshell.avatar.encoders import Encoder, resize
+from faceshell.avatar.blur import blur
+from faceshell.avatar.encoders import Encoder, resize, to_tensor
 from faceshell.avatar.recipe import Recipe
 from faceshell.devices import accelerated
+from faceshell.media import as_jpeg, to_bytes
+
+JPEG_QUALITY = (10, 40)
 
 
 def augment(
@@ -20,10 +24,12 @@ def augment(
     rng: np.random.Generator,
 ) -> tuple[Tensor, Tensor | None]:
     """The encoder's input, and which of its patches to use."""
+    if rng.random() < recipe.compressed:
+        image = _compressed(image, int(rng.integers(*JPEG_QUALITY)))
     if rng.random() < recipe.mirror:  # encoders can read, and would otherwise be sent lettering
         image, coverage = image.flip(-1), coverage.flip(-1)
     share, stretch = rng.uniform(*recipe.crop), math.exp(rng.uniform(-1, 1) * recipe.stretch)
-    rows, columns = (_window(image.shape[1], share / stretch, rng), _window(image.shape[2], share * stretch, rng))
+    rows, columns = (_window(image.shape[1], each, recipe.wander, rng) for each in (share / stretch, share * stretch))
     contrast, brightness = 1 + rng.uniform(-1, 1) * recipe.jitter, rng.uniform(-0.5, 0.5) * recipe.jitter
     noise = (
         2 * torch.from_numpy(rng.random((3, encoder.size, encoder.size), np.float32)).to(image.device) - 1
@@ -36,7 +42,16 @@ def augment(
     return shown, (filled | torch.from_numpy(rng.random(len(filled)) < recipe.background_patches)).nonzero()[:, 0]
 
 
-def _window(length: int, share: float, rng: np.random.Generator) -> slice:
+def _compressed(image: Tensor, quality: int) -> Tensor:  # [3, H, W]
+    """Through a real JPEG. The gradient passes as through a blur, since fine detail is what the codec loses."""
+    picture = to_bytes(image.detach().permute(1, 2, 0).cpu().numpy())
+    image = image + (to_tensor(as_jpeg(picture, quality)) - image).detach()
+    if image.requires_grad:
+        image.register_hook(lambda grad: blur(grad, 1.3))
+    return image
+
+
+def _window(length: int, share: float, wander: float, rng: np.random.Generator) -> slice:
     span = min(round(length * share), length)
-    start = round((length - span) * rng.uniform(0.15, 0.85))
+    start = round((length - span) * (0.5 + wander * rng.uniform(-1, 1)))
     return slice(start, start + span)

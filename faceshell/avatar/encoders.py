@@ -54,6 +54,7 @@ class Encoder(ABC):
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors [N, D]."""
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Tells apart two sets of weights that go by one name."""
         return self.embed_texts(["a photo."])[0, :8].cpu().numpy().round(3).tobytes().hex()
@@ -62,12 +63,9 @@ class Encoder(ABC):
     def look(self, image: Array) -> Tensor:
         return self.embed_image(resize(to_tensor(image), self.size))
 
-    @functools.cached_property
-    def labels(self) -> dict[str, Tensor]:
-        """For each attribute, a unit vector [labels, D] per label: the mean over its captions."""
-        groups = [captions(name, label) for name, attribute in ATTRIBUTES.items() for label in attribute.labels]
-        texts = [text for group in groups for text in group]
-        file = models.cache_file(self.name, self.fingerprint(), *texts)
+    def remembered_texts(self, texts: Sequence[str]) -> Tensor:
+        """`embed_texts` for fixed text, kept on disk."""
+        file = models.cache_file(self.name, self.fingerprint, *texts)
         if file.exists():
             vectors = torch.from_numpy(np.load(file)).to(device())
         else:
@@ -75,6 +73,13 @@ class Encoder(ABC):
             np.save(buffer := io.BytesIO(), vectors.cpu().numpy())
             with contextlib.suppress(FaceShellError):  # a read-only home costs only time
                 write_file(file, buffer.getvalue())
+        return vectors
+
+    @functools.cached_property
+    def labels(self) -> dict[str, Tensor]:
+        """For each attribute, a unit vector [labels, D] per label: the mean over its captions."""
+        groups = [captions(name, label) for name, attribute in ATTRIBUTES.items() for label in attribute.labels]
+        vectors = self.remembered_texts([text for group in groups for text in group])
         means = F.normalize(torch.stack([part.mean(0) for part in vectors.split([len(group) for group in groups])]))
         return dict(zip(ATTRIBUTES, means.split([len(each.labels) for each in ATTRIBUTES.values()]), strict=True))
 

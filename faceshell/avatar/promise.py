@@ -11,6 +11,7 @@ from faceshell.devices import device
 from faceshell.media import Array
 
 MARGIN = 0.15  # dB kept in hand above the promise, for other renderers' rounding
+ROUNDING_ERROR = 1 / 6 / 255**2  # the mean square that rounding two pictures to 8 bits adds
 
 
 def limits(strength: str) -> Tensor:  # [2]

@@ -10,6 +10,8 @@ from faceshell.avatar.attributes import KEEP, injection, wanted
 from faceshell.avatar.diffusion import Decoy, UnavailableError, generate_decoy
 from faceshell.avatar.encoders import load_encoders
 from faceshell.avatar.metrics import Identity, Lpips, load_identity, region_psnr
+from faceshell.avatar.projected import ProjectedTrainer
+from faceshell.avatar.published import PublishedTrainer
 from faceshell.avatar.recipe import Options
 from faceshell.avatar.result import Checkpoint, Protection
 from faceshell.avatar.shell import Layer, grow_shell, own_colors, scatter_shell
@@ -57,7 +59,7 @@ def train_avatar(
     targets = [Target(each, guesses, decoys, pictures) for each in encoders]
 
     yield Stage("Preparing the shell" if options.method == "shell" else "Preparing the colours")
-    trainer = Trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
+    trainer = make_trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
     identity = load_identity(held_out, options.identity_model)
     promised = tuple(trainer.views[at] for at in trainer.promised)
     names = tuple(each.name for each in encoders)
@@ -84,8 +86,14 @@ def make_layer(avatar: Avatar, views: Sequence[View], options: Options) -> Layer
     return grow_shell(avatar.gaussians, visibility, avatar.frame, options.settings.shell_size, rng)
 
 
+def make_trainer(layer: Layer, views: Sequence[View], targets: Sequence[Target], options: Options) -> Trainer:
+    return (PublishedTrainer if options.settings.published else ProjectedTrainer)(layer, views, targets, options)
+
+
 def _method(avatar: Avatar, options: Options) -> str:
-    return options.method or ("recolor" if avatar.rig else "shell")
+    """The paper's clamp fades a shell, so it asks for one."""
+    usual = "shell" if options.settings.opacity_clamp else options.settings.method
+    return options.method or ("recolor" if avatar.rig else usual)
 
 
 def _train(

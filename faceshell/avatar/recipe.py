@@ -25,15 +25,16 @@ class Recipe:
     encoders: tuple[str, ...] | None = None
     all_encoders: bool = False  # in every step, and not in turn
     damped: bool = True  # reshape SigLIP's gradient so that it transfers better
-    seconds: float = 120.0  # of training, where neither a time nor a number of steps is asked for
+    seconds: float = 50.0  # of training, where neither a time nor a number of steps is asked for
     steps: int | None = None  # if set, in place of the seconds
     iterations: int = 20  # that are saved, evenly spaced, besides the untrained one
 
     # The first five are shown live, and the promise is checked on them.
     views: tuple[Angles, ...] = ((0, 0), (-15, 0), (15, 0), (0, 15), (0, -15))
-    wide_views: tuple[Angles, ...] = ((-30, 8), (30, 6), (-14, 25), (8, 27), (-18, -16), (18, -16), (-29, 22), (29, 23))
+    wide_views: tuple[Angles, ...] = ((-32, 5), (32, 4), (-14, 25), (8, 27), (-20, -14), (20, -14), (-31, 20), (31, 21))
     views_per_step: int | None = None  # None is one, and on a GPU five
 
+    method: str = "recolor"  # where none is asked for
     shell_size: int = 50_000  # Gaussians, at most
     scattered: bool = False  # round ones near random means, in place of copies of the most visible
     opacity_clamp: bool = False  # the paper's schedule, which leaves a shell too faint to survive a clean-up
@@ -41,27 +42,25 @@ class Recipe:
     judged_under_lpips: float | None = None  # if set, the first judge chooses among the iterations under this LPIPS
     wants_picture: bool = False  # generate a decoy image if none is given, and go on with text if that fails
 
-    crop: tuple[float, float] = (0.55, 1.0)  # its side, as a share of the view's
+    crop: tuple[float, float] = (0.48, 0.9)  # its side, as a share of the view's
+    wander: float = 0.25  # how far from the middle it may lie, as a share of the room around it
     stretch: float = 0.1  # the log of its aspect, at most
     background_patches: float = 0.1  # the share of empty patches that an encoder is still shown
     grey_backgrounds: float = 0.2  # the share of steps that are not on white
     mirror: float = 0.5  # the share of steps
     jitter: float = 0.1  # of brightness and contrast
     noise: float = 1 / 255
+    compressed: float = 0.2  # the share of steps that see a poor JPEG
 
-    # The paper's loss and plain Adam. The rates are then in a file's own units, and the weights are the paper's.
+    # The paper's loss and plain Adam. The rate is then in a file's own units, and the weights are the paper's.
     published: bool = False
-    color_rate: float = 0.006  # how far a step moves a pixel at first, at the balanced strength
-    opacity_rate: float = 0.012
+    rate: float = 0.4  # how far a step goes at first, as a share of the promise's RMS limit
 
-    # Each weight is against the encoder's gradient, which is scaled to 1 a pixel.
-    landmark_weight: float = 0.012  # change to the eyes, nose and mouth
-    landmarks_3d: bool = False  # charge that to the Gaussians which fall on them, and not to the pixels
-    skin_weight: float = 0.4  # lines and dots on smooth skin
-    blotch_weight: float = 0.15  # change heaped on one spot
-    chroma_weight: float = 0.002  # the Gaussians' tints, in YUV
-    luma_weight: float = 0.1  # Y against U and V, within the above
-    opacity_weight: float = 0.01  # the shell's opacities leaving where they began
+    # Each of these two divides what a spot is taken to hide, so 0 lifts that limit.
+    skin_weight: float = 1.0  # lines and dots
+    chroma_weight: float = 1.0  # tints
+    landmark_weight: float = 1.0  # 0 lifts the guards on the lips, chin and forehead
+    landmarks_3d: bool = False  # hold back the Gaussians that fall on the eyes, nose and lips
 
 
 PAPER = Recipe(
@@ -71,22 +70,23 @@ PAPER = Recipe(
     steps=10_000,
     wide_views=(),
     views_per_step=5,
+    method="shell",
     scattered=True,
     opacity_clamp=True,
     promised=False,
     judged_under_lpips=0.165,
     wants_picture=True,
     crop=(math.sqrt(0.8), 1.0),
+    wander=0.35,
     background_patches=1.0,
     grey_backgrounds=0.0,
     mirror=0.0,
+    compressed=0.0,
     noise=2 / 255,
     published=True,
-    color_rate=0.1,
-    opacity_rate=0.1,
+    rate=0.1,
     landmark_weight=500.0,
     chroma_weight=0.4,
-    luma_weight=10.0,
 )
 RECIPES = {"default": Recipe(), "paper": PAPER}
 
@@ -100,7 +100,7 @@ class Options:
     decoy_images: Sequence[PathLike] = ()
     generate_decoy: bool = False  # make a decoy image with a diffusion model
     strength: str = "balanced"
-    method: str | None = None  # by default a shell, or for a rigged avatar its own colours
+    method: str | None = None  # by default the recipe's, or for a rigged avatar its own colours
     recipe: Recipe | str = "default"
     seconds: float | None = None
     steps: int | None = None

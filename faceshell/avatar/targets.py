@@ -13,21 +13,27 @@ from faceshell.avatar.attributes import ATTRIBUTES, KEEP, describe, likeliest, w
 from faceshell.avatar.augment import augment
 from faceshell.avatar.encoders import Encoder, load_encoder, to_tensor
 from faceshell.avatar.recipe import Recipe
+from faceshell.devices import device
 from faceshell.face.head import HELD_OUT, Avatar
 from faceshell.media import Array, PathLike, read_image
 
-SHARPNESS = 30.0  # turns cosines into logits
-ANCHOR_WEIGHT = 2.0  # of the cosine to the decoy as a whole, against the attributes' mean cross-entropy
-# Hair type turns at little cost. Hair colour and ethnicity seldom do, and would use up the others' share.
-EFFORT = {
-    "gender": 1.3,
-    "age": 1.5,
-    "hair_color": 0.6,
-    "hair_type": 0.4,
-    "eye_color": 1.2,
-    "expression": 1.3,
-    "ethnicity": 0.7,
-}
+SHARPNESS = 60.0  # turns cosines into logits
+LEAD, SOFTNESS = 0.02, 0.015  # the margin at which other models tend to follow, and how gently effort ends there
+CAPTION_WEIGHT, PICTURE_WEIGHT = 0.15, 1.5  # of the cosine to the decoy as a whole, against one attribute's margin
+# Left to itself, an encoder is sent lettering, knitting for curls, and a beard for a man.
+UNWANTED = (
+    "a photo of a face with writing on it.",
+    "a portrait with a text watermark.",
+    "a photo of a face with words on the forehead.",
+    "a photo of a face under a knitted wig.",
+    "a photo of a bearded face.",
+)
+PLAIN, UNWANTED_WEIGHT = ("a photo of a face.", "a portrait."), 0.7
+
+
+def urgency(margins: Tensor) -> Tensor:
+    """From 1 for an attribute that has not turned, to 0 for one that leads well."""
+    return ((LEAD - margins) / SOFTNESS).sigmoid()
 
 
 def read_attributes(encoder: Encoder, embedding: Tensor) -> dict[str, str]:
@@ -69,15 +75,28 @@ class Target:
             {name: list(ATTRIBUTES[name].labels).index(label) for name, label in each.items()}
             for each in (guesses, labels)
         )
+        self.aimed = torch.tensor([decoys[name] != KEEP for name in ATTRIBUTES], device=device())
         anchors = _look_at(encoder, pictures) if pictures else encoder.embed_texts([describe(labels)])
         self.anchor = F.normalize(anchors.mean(0), dim=0)
+        plain, unwanted = encoder.remembered_texts([*PLAIN, *UNWANTED]).split([len(PLAIN), len(UNWANTED)])
+        self.whole = (PICTURE_WEIGHT if pictures else CAPTION_WEIGHT) * self.anchor
+        self.whole += UNWANTED_WEIGHT * (plain.mean(0) - unwanted.mean(0))
+
+    def margins(self, embeddings: Tensor) -> Tensor:  # [..., D] -> [..., attributes]
+        """The cosine by which each wanted label leads the others."""
+        margins = []
+        for name in ATTRIBUTES:
+            logits, at = SHARPNESS * embeddings @ self.labels[name].T, self.indices[name]
+            margins.append(logits[..., at] - torch.cat([logits[..., :at], logits[..., at + 1 :]], -1).logsumexp(-1))
+        return torch.stack(margins, -1) / SHARPNESS
+
+    def likeness(self, embeddings: Tensor) -> Tensor:  # [..., D] -> [...]
+        """To the decoy as a whole, and to a face without marks."""
+        return embeddings @ self.whole
 
     def __call__(self, embeddings: Tensor) -> Tensor:  # [..., D] -> [...]
-        chances = [
-            EFFORT[name] * (SHARPNESS * embeddings @ self.labels[name].T).log_softmax(-1)[..., at]
-            for name, at in self.indices.items()
-        ]
-        return -torch.stack(chances).mean(0) - ANCHOR_WEIGHT * embeddings @ self.anchor
+        """The loss whose slope in each margin is its urgency."""
+        return SOFTNESS * F.softplus((LEAD - self.margins(embeddings)) / SOFTNESS).sum(-1) - self.likeness(embeddings)
 
     @torch.no_grad()
     def augmented_anchor(self, recipe: Recipe, rng: np.random.Generator) -> Tensor:

@@ -1,27 +1,27 @@
-"""A head's clean views, and where in each a change would be noticed."""
+"""A head's clean views, and the regions of each."""
 
+import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from faceshell.avatar.encoders import to_tensor
 from faceshell.avatar.recipe import Angles, Recipe
+from faceshell.avatar.tolerance import Tolerance
 from faceshell.devices import device
 from faceshell.errors import FaceShellError
 from faceshell.face import landmarks as lm
 from faceshell.face.expressions import TRAINED, Expression, playable
 from faceshell.face.head import HELD_OUT, Avatar
-from faceshell.face.masks import blur, feature_mask, hull_mask, skin_mask, texture
+from faceshell.face.masks import blur, feature_mask, hull_mask
 from faceshell.media import Array
 from faceshell.splats.camera import Camera
 from faceshell.splats.raster import rasterize
-
-ROUGH = 0.015  # the texture, in lightness from 0 to 1, at which a surface begins to hide a change
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +37,6 @@ class View:
     face: Tensor  # [H, W] 1 inside the landmarks' hull
     areas: Tensor  # [2] pixels of face, and of the rest of the person
     features: Tensor  # [H, W] eyes, nose and mouth
-    smoothness: Tensor  # [H, W] how plainly a fine line shows; about 1 on a cheek, and low in hair
-    gloom: Tensor  # [H, W] 1 where it is light, up to 3 where it is black
-    tolerance: Tensor  # [H, W] how much change a spot hides; about 1 on a cheek
 
     @classmethod
     def of(cls, avatar: Avatar, angles: Angles, expression: Expression | None = None) -> Self | None:
@@ -50,24 +47,22 @@ class View:
         mesh = lm.find_landmarks(image)
         if mesh is None:
             return None
-        lab = cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
-        face, skin, rough = (hull_mask(mesh, camera.size), skin_mask(lab, mesh), texture(lab[..., 0] / 100) / ROUGH)
-        # One step of grey shows more on dark skin than on light.
-        dimness = (50 / np.median(lab[face, 0]).clip(1)).clip(1, 1.25)
+        face = hull_mask(mesh, camera.size)
         maps = {
             "color": clean.color.transpose(2, 0, 1),
             "light": clean.light,
             "face": face,
             "areas": np.array([face.sum(), max(((clean.light < 0.5) & ~face).sum(), 1)]),
             "features": blur(feature_mask(mesh, camera.size), 2),
-            "smoothness": np.maximum(dimness * skin * np.maximum(1 / (1 + rough**2), 0.5), 0.08),
-            "gloom": 1 + 2 * (1 - lab[..., 0] / 40).clip(min=0),
-            "tolerance": 0.8 * (2.3 - 1.3 * skin) * (1 + rough.clip(max=1.5)) / dimness,
         }
         tensors = {
             name: torch.from_numpy(np.ascontiguousarray(each, np.float32)).to(device()) for name, each in maps.items()
         }
         return cls(angles, expression, camera, image, mesh, clean.visibility.astype(np.float32), **tensors)
+
+    @functools.cached_property
+    def tolerance(self) -> Tolerance:
+        return Tolerance.of(self.image, self.light.cpu().numpy(), self.mesh)
 
     def draw(self, avatar: Avatar) -> Array:
         """Another version of the head, as `image` shows the clean one."""
@@ -98,6 +93,17 @@ def training_views(avatar: Avatar, recipe: Recipe) -> list[View]:
     if held_out is None or not views:
         raise FaceShellError("The face cannot be found from 15° to the side and above; use a more complete head.")
     return [*views, held_out]
+
+
+def on_features(means: Array, views: Sequence[View]) -> Tensor:  # [M, 3] -> [M]
+    """1 for the Gaussians whose centres fall on the eyes, nose or lips in any view."""
+    flagged = np.zeros(len(means), bool)
+    for view in views:
+        camera, mask = view.camera, view.features.cpu().numpy() > 0.5
+        pixels = np.floor(camera.project(means)).astype(int)
+        inside = ((pixels >= 0) & (pixels < camera.size)).all(1) & ((means - camera.position) @ camera.rotation[2] > 0)
+        flagged[inside] |= mask[pixels[inside, 1], pixels[inside, 0]]
+    return torch.tensor(flagged, dtype=torch.float32, device=device())
 
 
 def view_title(angles: Angles) -> str:

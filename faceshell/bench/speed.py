@@ -12,7 +12,7 @@ import torch
 
 from faceshell import models
 from faceshell.avatar.encoders import load_encoder, resize
-from faceshell.avatar.protect import make_layer
+from faceshell.avatar.protect import make_layer, make_trainer
 from faceshell.avatar.recipe import Options
 from faceshell.avatar.shell import grow_shell
 from faceshell.avatar.targets import Target, guess_attributes, suggest_decoys
@@ -32,7 +32,7 @@ def measure(file: Path, choices: dict[str, Any]) -> tuple[dict[str, Any], dict[s
     views = training_views(avatar, options.settings)
     guesses = guess_attributes(avatar)
     target = Target(load_encoder(models.SIGLIP.name), guesses, suggest_decoys(guesses))
-    trainer = Trainer(make_layer(avatar, views[:-1], options), views, [target], options)
+    trainer = make_trainer(make_layer(avatar, views[:-1], options), views, [target], options)
     return {"draw_ms": _median_ms(avatar.render)} | _rendering(avatar) | _step(trainer), {}
 
 

@@ -144,7 +144,7 @@ def _add_training_arguments(command: argparse.ArgumentParser) -> None:
     promises = ", ".join(f"{name} {least:g}" for name, least in STRENGTHS.items())
     command.add_argument("--strength", choices=STRENGTHS, default="balanced", help=f"least face PSNR in dB: {promises}")
     command.add_argument(
-        "--method", choices=METHODS, help="add a shell (the default, but for a LAM zip), or change the head's colours"
+        "--method", choices=METHODS, help="change the head's colours (the default), or add a shell over them"
     )
     length = command.add_mutually_exclusive_group()
     length.add_argument(

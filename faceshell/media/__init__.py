@@ -81,6 +81,10 @@ def encode_image(image: Array, kind: str = "PNG", **options: int) -> bytes:
     return buffer.getvalue()
 
 
+def as_jpeg(image: Array, quality: int) -> Array:
+    return np.array(Image.open(io.BytesIO(encode_image(image, "JPEG", quality=quality))))
+
+
 def check_output(path: PathLike, *, suffix: str, inputs: Iterable[PathLike] = ()) -> Path:
     """Refuse, before any work is spent, an output that cannot be written or would replace an input."""
     file = Path(path)

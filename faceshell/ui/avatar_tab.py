@@ -113,15 +113,16 @@ class AvatarTab(JobTab):
         )
         with gr.Accordion("Advanced settings", open=False):
             self.method = gr.Radio(
-                [("Add a shell", "shell"), ("Recolour the head", "recolor")],
-                value="shell",
+                [("Recolour the head", "recolor"), ("Add a shell", "shell")],
+                value=RECIPE.method,
                 label="Method",
-                info="A LAM avatar stays animated only if it is recoloured.",
+                info="A shell leaves the head's own Gaussians as they are, but protects less, and cannot be animated.",
             )
             self.seconds = gr.Slider(5, 600, RECIPE.seconds, step=5, label="Seconds of training")
             self.seed = gr.Number(0, label="Seed", precision=0, minimum=0)
             self.clamp = gr.Checkbox(
-                label="Fade the shell to near-transparency", info="As in the paper. Such a shell is easy to strip."
+                label="Add a shell, and fade it to near-transparency",
+                info="As in the paper. Such a shell is easy to strip.",
             )
 
     def _lay_out_live(self) -> None:
@@ -190,7 +191,6 @@ class AvatarTab(JobTab):
             return
         yield {
             self.session: Session(avatar),
-            self.method: "recolor" if avatar.rig else gr.skip(),
             self.status: status_html("Ready", "Check the decoys, then press Start."),
             self.start: gr.update(interactive=True),
             **{
@@ -245,7 +245,7 @@ class AvatarTab(JobTab):
             decoys={name: values[cell] for name, cell in self.decoys.items()},
             decoy_images=[session.decoy_image] if session.decoy_image else values[self.pictures] or (),
             strength=values[self.strength],
-            method=values[self.method],
+            method="shell" if values[self.clamp] else values[self.method],
             recipe=replace(RECIPE, opacity_clamp=values[self.clamp]),
             seconds=values[self.seconds],
             seed=values[self.seed] or 0,

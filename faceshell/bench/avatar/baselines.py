@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +14,13 @@ from torch import Tensor
 from faceshell.avatar import promise
 from faceshell.avatar.augment import augment
 from faceshell.avatar.encoders import resize
-from faceshell.avatar.recipe import Options, Recipe
+from faceshell.avatar.recipe import PAPER, Options
 from faceshell.avatar.targets import Target
 from faceshell.avatar.views import View
 
 LEVEL = 1 / 255
 # M-Attack's crops hold half to all of the area.
-CROPS = Recipe(crop=(math.sqrt(0.5), 1), stretch=math.log(4 / 3) / 2, background_patches=1, mirror=0, jitter=0, noise=0)
+CROPS = replace(PAPER, crop=(math.sqrt(0.5), 1), stretch=math.log(4 / 3) / 2, jitter=0, noise=0)
 SPECTRA = 2  # samples for each of SSA-CWA's gradients; its authors take 20, which no short budget has room for
 
 

@@ -1,14 +1,20 @@
-"""What may happen to a render before a model sees it. The paper names these; most of the amounts are ours."""
+"""What may happen to a render before a model sees it. Whoever holds the file picks the camera too."""
 
-import io
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from faceshell.avatar.views import View
+from faceshell.face.head import Avatar
 from faceshell.face.masks import blur
-from faceshell.media import Array, encode_image, to_bytes
+from faceshell.media import Array, as_jpeg, to_bytes
+from faceshell.splats.raster import rasterize
+
+TIGHT = 1.2  # the side of a tight crop, in faces
 
 
 def _screen_photo(image: Array) -> Array:
@@ -27,10 +33,32 @@ def _lit(*gains: float) -> Callable[[Array], Array]:
 class Distortion(NamedTuple):
     picture: Callable[[Array], Array] = np.asarray
     scale: float = 1.0  # of every Gaussian
+    azimuth: float | None = None  # in place of the view's
+    background: float = 1.0
+    tight: bool = False  # cropped to the face
+
+    def render(self, avatar: Avatar, view: View) -> Array:
+        """What the 3D part of it gives."""
+        camera = view.camera if self.azimuth is None else avatar.frame.camera(self.azimuth, view.angles[1])
+        gaussians = replace(avatar.gaussians, log_scales=avatar.gaussians.log_scales + math.log(self.scale))
+        return rasterize(gaussians, camera).image(self.background)
+
+    def finish(self, image: Array, view: View) -> Array:
+        """What the rest of it makes of that render."""
+        if self.tight:
+            low, high = view.mesh[:, :2].min(0), view.mesh[:, :2].max(0)
+            middle, half = (low + high) / 2, TIGHT * (high - low).max() / 2
+            left, top, right, bottom = np.clip([*(middle - half), *(middle + half)], 0, len(image)).tolist()
+            image = np.array(Image.fromarray(image).resize(image.shape[:2], box=(left, top, right, bottom)))
+        return self.picture(image)
 
 
 DISTORTIONS = {
-    "JPEG 15": Distortion(lambda image: np.array(Image.open(io.BytesIO(encode_image(image, "JPEG", quality=15))))),
+    "35° left": Distortion(azimuth=-35),
+    "35° right": Distortion(azimuth=35),
+    "dark background": Distortion(background=0.1),
+    "tight crop": Distortion(tight=True),
+    "JPEG 15": Distortion(lambda image: as_jpeg(image, 15)),
     "196 px": Distortion(lambda image: np.array(Image.fromarray(image).resize((196, 196), Image.Resampling.BILINEAR))),
     "screen photo": Distortion(_screen_photo),
     "exposure": Distortion(_lit(2**0.5)),  # half a stop more

@@ -13,7 +13,15 @@ from faceshell.errors import FaceShellError, check_choice
 MATCHED = "matched"
 SAVED_ITERATIONS = 4  # for every recipe, since the paper's has a judge look at each
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "no-augmentation": {"crop": (1, 1), "stretch": 0, "grey_backgrounds": 0, "mirror": 0, "jitter": 0, "noise": 0},
+    "no-augmentation": {
+        "crop": (1, 1),
+        "stretch": 0,
+        "grey_backgrounds": 0,
+        "mirror": 0,
+        "jitter": 0,
+        "noise": 0,
+        "compressed": 0,
+    },
     "no-chroma": {"chroma_weight": 0},
     "no-landmarks": {"landmark_weight": 0},
     "3d-landmarks": {"landmarks_3d": True},
@@ -22,9 +30,9 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "one-view": {"views": ((0, 0),), "wide_views": ()},
     "one-encoder": {},
     "one-attribute": {},
-    "25k": {"shell_size": 25_000},
-    "50k": {"shell_size": 50_000},
-    "75k": {"shell_size": 75_000},
+    "25k": {"method": "shell", "shell_size": 25_000},
+    "50k": {"method": "shell", "shell_size": 50_000},
+    "75k": {"method": "shell", "shell_size": 75_000},
     MATCHED: {"promised": True},
 }
 ALONE = {"one-attribute": "gender"} | {f"only-{name}": name for name in ATTRIBUTES}

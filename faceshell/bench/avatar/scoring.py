@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,16 +23,16 @@ from faceshell.avatar.targets import Target, guess_attributes, load_picture
 from faceshell.avatar.verdict import chosen_by_judge, fetch_judges
 from faceshell.avatar.views import View
 from faceshell.bench.avatar.baselines import perturb
-from faceshell.bench.avatar.distortions import DISTORTIONS
+from faceshell.bench.avatar.distortions import DISTORTIONS, Distortion
 from faceshell.bench.avatar.methods import ALONE, MATCHED, recipe_of, split
 from faceshell.bench.run import FOLDER, Measured, Plan, Row
 from faceshell.errors import FaceShellError
 from faceshell.events import Progress
-from faceshell.face.head import HELD_OUT, Avatar, load_avatar
+from faceshell.face.head import HELD_OUT, load_avatar
 from faceshell.media import Array, encode_image, is_image, read_image, write_file
 
 OWN, NEW = "own", "held-out"  # a 2D method's own view is the front
-Draw = Callable[[View, float], Array]  # a view, with every Gaussian's size scaled
+Draw = Callable[[View, Distortion], Array]  # a render, before the distortion finishes it
 
 
 @functools.lru_cache(maxsize=1)
@@ -75,14 +74,14 @@ class Case:
 
     def score(self, draw: Draw, view: str, decoys: dict[str, str], distortion: str = "") -> tuple[Row, Array]:
         """A distorted picture is compared with the clean one under the same distortion."""
-        change, scale = DISTORTIONS[distortion] if distortion else (np.asarray, 1.0)
-        image, row = change(draw(self.views[view], scale)), Row(view=view, distortion=distortion)
+        change, shown = DISTORTIONS.get(distortion, Distortion()), self.views[view]
+        image, row = change.finish(draw(shown, change), shown), Row(view=view, distortion=distortion)
         if (view, distortion) not in self.readings:
-            clean = change(_drawing(self.avatar)(self.views[view], scale))
+            clean = change.finish(change.render(self.avatar, shown), shown)
             self.readings[view, distortion] = self.look(clean, freely=not distortion)
         if not distortion:
             lpips, identity = self.rulers[view]
-            row |= region_psnr(self.views[view], image) | {"lpips": lpips(image)[0]}
+            row |= region_psnr(shown, image) | {"lpips": lpips(image)[0]}
             row |= (
                 {"identity": identity(image), "identity_model": identity.name} if isinstance(identity, Identity) else {}
             )
@@ -127,20 +126,15 @@ def _train(case: Case, options: Options) -> tuple[Draw, Row]:
     about: Row = {"steps": best.checkpoints[-1].step, "seconds": time.perf_counter() - began}
     if (most_lpips := options.settings.judged_under_lpips) is not None:
         best = chosen_by_judge(best, options.judges[0], case.judges[options.judges[0]], most_lpips)
-    return _drawing(best.avatar), about | {"chosen_step": best.step, "chosen_by": models.title(best.chosen_by or "")}
-
-
-def _drawing(avatar: Avatar) -> Draw:
-    def draw(view: View, scale: float) -> Array:
-        scaled = replace(avatar.gaussians, log_scales=avatar.gaussians.log_scales + math.log(scale))
-        return view.draw(replace(avatar, gaussians=scaled))
-
-    return draw
+    return lambda view, change: change.render(best.avatar, view), about | {
+        "chosen_step": best.step,
+        "chosen_by": models.title(best.chosen_by or ""),
+    }
 
 
 def _pasting(case: Case, change: Array) -> Draw:
     """A 2D method knows no geometry: on another view, its change [H, W, 3] in levels falls on the same pixels."""
-    return lambda view, scale: (_drawing(case.avatar)(view, scale) + change).round().clip(0, 255).astype(np.uint8)
+    return lambda view, how: (how.render(case.avatar, view) + change).round().clip(0, 255).astype(np.uint8)
 
 
 def _change_in(folder: Path, case: Case) -> Array:

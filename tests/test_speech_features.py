@@ -15,10 +15,10 @@ from faceshell.data import SPEECH
 from faceshell.media.sound import RATE, read_sound
 from faceshell.media.video import read_frames
 from faceshell.talking.features import FRAME, WINDOW, load_extractor
-from faceshell.talking.footage import correlation, synchronise
 from faceshell.talking.mouth import lip_gap
 from faceshell.talking.recurrent import frozen_gru
 from faceshell.talking.roster import JUDGES, SURROGATES
+from faceshell.talking.speaker import correlation, synchronise
 from faceshell.talking.teaching import course
 from faceshell.talking.teaching.lessons import Lesson, faster
 from faceshell.talking.teaching.synthetic import articulate

@@ -20,8 +20,8 @@ from faceshell.media.sound import RATE, read_sound
 from faceshell.media.video import read_frames
 from faceshell.splats.moving import draw_round
 from faceshell.talking import appearance
-from faceshell.talking.footage import correlation
 from faceshell.talking.mouth import INNER_LIPS, lip_gap, measure_shapes, mouth_box, to_face_space
+from faceshell.talking.speaker import correlation
 from faceshell.talking.tracking import follow_face
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from faceshell.audio.masking import HERTZ, HOP, faintest, istft, masking_threshold, power_of, stft
+from faceshell.media import Array
 
 LOWEST, HIGHEST = 60, 7400  # Hz; sound outside this range is left alone
 PAUSE = 0.01  # of the mean power: a frame with less is a pause
@@ -13,17 +14,22 @@ PAUSE = 0.01  # of the mean power: a frame with less is a pause
 PAUSE_SHARE, SPEECH_SHARE = 0.35, 0.8
 
 
+def usable_band(bandwidth: float) -> Array:  # [bins]
+    return (HERTZ >= LOWEST) & (min(HIGHEST, 0.92 * bandwidth) >= HERTZ)
+
+
 class Perturbation:
     """For voices [K, samples] at 16 kHz. Each has its own B, on top of one that they share."""
 
-    def __init__(self, voices: Tensor, *, bandwidth: float, free_phase: bool):
+    def __init__(self, voices: Tensor, *, bandwidth: float, free_phase: bool, spared: Array | None = None):
+        """The `spared` bins are left alone."""
         self.voices = voices
         self.spectrum = spectrum = stft(voices)
         power = power_of(spectrum).cpu().double().numpy()
         levels = voices.square().mean(1).tolist()
         threshold = np.stack([masking_threshold(*pair) for pair in zip(power, map(faintest, levels), strict=True)])
-        band = (HERTZ >= LOWEST) & (min(HIGHEST, 0.92 * bandwidth) >= HERTZ)
-        room = threshold * band[:, None]
+        band = usable_band(bandwidth)
+        room = threshold * (band if spared is None else band & ~spared)[:, None]
         frames = power[:, band].sum(1, keepdims=True)  # an offset or a rumble hides nothing
         share = np.where(frames < PAUSE * frames.mean(2, keepdims=True), PAUSE_SHARE, SPEECH_SHARE)
         room *= np.minimum(1, share * frames / room.sum(1, keepdims=True))

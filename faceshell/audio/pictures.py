@@ -12,9 +12,13 @@ from faceshell.media.sound import RATE
 from faceshell.talking.head import Head
 from faceshell.talking.talk import marked_frames
 
+CAPTIONS = ("Original sound", "Protected sound")
 
-def side_by_side(head: Head, clean: Tensor, protected: Tensor, caption: str = "Protected sound") -> Iterator[Array]:
-    left, right = marked_frames(head, clean.numpy(), "Original sound"), marked_frames(head, protected.numpy(), caption)
+
+def side_by_side(head: Head, clean: Tensor, protected: Tensor, captions: tuple[str, str] = CAPTIONS) -> Iterator[Array]:
+    left, right = (
+        marked_frames(head, each.numpy(), title) for each, title in zip((clean, protected), captions, strict=True)
+    )
     return map(np.hstack, zip(left, right, strict=True))
 
 

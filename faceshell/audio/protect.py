@@ -1,26 +1,31 @@
 """Protecting a whole recording, piece by piece, as a stream of events."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from faceshell.audio.pieces import cut, voices_of
+from faceshell.audio.metrics import quality
+from faceshell.audio.pieces import Piece, Voices, cut, voices_of
 from faceshell.audio.recipe import AudioOptions
 from faceshell.audio.result import AudioProtection, Change
-from faceshell.audio.training import CHECK_EVERY, Trainer
+from faceshell.audio.shortcut import BANDS, plant
+from faceshell.audio.training import CHECK_EVERY, MARGINS, Trainer
 from faceshell.data import HEAD
 from faceshell.errors import FaceShellError
 from faceshell.events import Event, Progress, Stage
+from faceshell.media import Array
 from faceshell.media.recording import Recording, Tape, check_speech
+from faceshell.media.video import FPS
 from faceshell.talking.driver import Driver, load_driver
 from faceshell.talking.head import Head, load_head
 from faceshell.talking.roster import SURROGATES
+from faceshell.talking.speaker import follow_lips
 
 HEAD_DRIVER = "the head's own"
 SHORTEST = 0.05  # seconds; a track with less holds not even a syllable
-REPORT_EVERY = CHECK_EVERY // 3  # steps
+REPORT_EVERY = 4  # steps
 
 
 def train_audio(
@@ -31,38 +36,81 @@ def train_audio(
     An event's `best` is None until the last piece has begun, since a file is never left partly unprotected.
     """
     check_speech(recording)
-    yield Stage("Loading the models")
-    head = head or load_head(HEAD)
     options = options or AudioOptions()
-    result = AudioProtection(recording, head, seen_drivers(head, options), options, ())
     pieces = [piece for track in recording.tracks for piece in cut(track)]
     pieces = [piece for piece in pieces if piece.seconds > SHORTEST and len(voices_of(piece.read()).sounds)]
     if not pieces:
         raise FaceShellError(f"{recording.source.name} has no sound where speech lies; check the recording.")
-    spool, began, step = Tape(1), time.perf_counter(), 0
+    lips = yield from _lips(recording, options)
+    yield Stage("Loading the models")
+    head = head or load_head(HEAD)
+    result = AudioProtection(recording, head, seen_drivers(head, options), options, (), lips=lips)
+    spool, began = Tape(1), time.perf_counter()
     done, total = 0.0, sum(piece.seconds for piece in pieces)
     for number, piece in enumerate(pieces):
-        voices = voices_of(piece.read())
-        trainer = Trainer(voices, piece.track.rate, list(result.drivers.values()), head, options)
-        state = trainer.start(np.random.default_rng([options.seed, number]))
-        started = time.perf_counter()
-        while state.step < trainer.steps:
-            trainer.step(state)
-            if options.seconds:  # as many steps as will fit this piece's share of the time, at the pace so far
-                fitting = state.step * options.seconds * piece.seconds / total / (time.perf_counter() - started)
-                trainer.steps = max(round(fitting), state.step)
-            ended, step = state.step == trainer.steps, step + 1
-            if not ended and state.step % REPORT_EVERY != 1:
-                continue
-            sounds = (trainer.finish(state) if ended else trainer.change(state)).cpu().numpy()
-            change = Change.kept_on(spool if ended else Tape(1), piece, voices.gains, sounds)
-            best = replace(result, changes=(*result.changes, change), steps=step, finished=ended)
-            fraction = (done + piece.seconds * state.step / trainer.steps) / total
-            left = (time.perf_counter() - began) * (1 - fraction) / fraction if step > 2 * CHECK_EVERY else None
-            metrics = {"opening": float(np.mean(list(state.openings.values())))}
-            metrics |= state.quality._asdict() if state.quality else {}
-            yield Progress(step, fraction, left, metrics, best if piece is pieces[-1] else None)
+        voices, rng = voices_of(piece.read()), np.random.default_rng([options.seed, number])
+        seconds = options.seconds and options.seconds * piece.seconds / total
+        for steps, share, sounds, metrics in _train_piece(result, piece, voices, rng, seconds):
+            change = Change.kept_on(spool if share == 1 else Tape(1), piece, voices.gains, sounds)
+            best = replace(result, changes=(*result.changes, change), steps=result.steps + steps, finished=share == 1)
+            fraction = (done + piece.seconds * share) / total
+            left = (time.perf_counter() - began) * (1 - fraction) / fraction if best.steps > CHECK_EVERY else None
+            yield Progress(best.steps, fraction, left, metrics, best if piece is pieces[-1] else None)
         result, done = best, done + piece.seconds
+
+
+def _lips(recording: Recording, options: AudioOptions) -> Generator[Stage, None, Array | None]:
+    """The speaker's mouth shapes [frames, 4], if a false cue is to be planted and can be."""
+    stretches = []
+    if options.against != "driving" and options.settings.shortcut and recording.has_picture:
+        yield Stage("Following the lips")
+        for stretch in follow_lips(recording.source, recording.tracks[0]):
+            stretches.append(stretch)
+            yield Stage(f"Following the lips: {sum(map(len, stretches)) / FPS:.0f} s done")
+    if any(np.isfinite(each).any() for each in stretches):
+        return np.concatenate(stretches)
+    if options.against == "training":
+        raise FaceShellError(
+            f"{recording.source.name} shows no moving lips to train a generator on; protect it against driving."
+        )
+    return None
+
+
+def _planted(piece: Piece, sounds: Array, openings: Array, options: AudioOptions) -> Array:
+    """The second band costs too much quality to share it with the change against driving."""
+    place = (sounds, openings, piece.track.start + piece.heard[0] / piece.track.rate, piece.track.rate / 2)
+    if options.against == "training":
+        both = plant(*place, BANDS)
+        if not quality(sounds, sounds + both).falls_short(*MARGINS + options.promise):
+            return both
+    return plant(*place)
+
+
+def _train_piece(
+    run: AudioProtection, piece: Piece, voices: Voices, rng: np.random.Generator, seconds: float | None
+) -> Iterator[tuple[int, float, Array, dict[str, float]]]:
+    """Now and then: the steps taken, the share that is done, the change [K, samples], and its metrics."""
+    rate, options = piece.track.rate, run.options
+    planted = None if run.lips is None else _planted(piece, voices.sounds, run.lips[:, 0], options)
+    if planted is not None and options.against == "training":
+        yield 1, 1.0, planted, quality(voices.sounds, voices.sounds + planted)._asdict()
+        return
+    trainer = Trainer(voices, rate, list(run.drivers.values()), run.head, options, planted)
+    state, started = trainer.start(rng), time.perf_counter()
+    while state.step < trainer.steps:
+        trainer.step(state)
+        if seconds:  # as many steps as will fit, at the pace so far
+            trainer.steps = max(round(state.step * seconds / (time.perf_counter() - started)), state.step)
+        ended = state.step == trainer.steps
+        if ended or state.step % REPORT_EVERY == 1:
+            sounds = (trainer.finish(state) if ended else trainer.change(state)).cpu().numpy()
+            metrics = {"opening": float(np.mean(list(state.openings.values())))}
+            yield (
+                state.step,
+                state.step / trainer.steps,
+                sounds,
+                metrics | (state.quality._asdict() if state.quality else {}),
+            )
 
 
 def seen_drivers(head: Head, options: AudioOptions) -> dict[str, Driver]:

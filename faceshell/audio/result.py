@@ -57,6 +57,7 @@ class AudioProtection:
     changes: Sequence[Change]
     steps: int = 0
     finished: bool = False
+    lips: Array | None = None  # [frames, 4] the mouth shapes that a false cue was planted for; NaN where none was
 
     def save(self, path: PathLike) -> Written:
         """Write the file, decode it again, and turn down any piece that the codec has taken below the promise."""

@@ -10,15 +10,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
-from faceshell.audio.channel import CHANNELS
+from faceshell.audio.channel import CHANNELS, narrowed
 from faceshell.audio.metrics import Quality, quality
 from faceshell.audio.objectives import MouthClosure, excess_and_loudness, roughness
 from faceshell.audio.perceptual import distances
 from faceshell.audio.perturbation import Perturbation
 from faceshell.audio.pieces import Voices
 from faceshell.audio.recipe import AudioOptions
+from faceshell.audio.shortcut import BANDS
 from faceshell.devices import device
 from faceshell.media import Array
 from faceshell.media.sound import RATE, resample
@@ -27,12 +29,16 @@ from faceshell.talking.features import LogMel, Whisper
 from faceshell.talking.head import Head
 
 MARGINS = np.array([0.05, 0.003])  # above the promised PESQ and STOI, for what writing the file costs
-STEERING = np.array([2.0, 40.0])  # how fast a shortfall in each raises its weight
-CHECK_EVERY, CODEC_EVERY = 12, 16  # steps
+BEST = np.array([4.64, 1.0])  # those of a sound against itself
+GROWTH = np.array([0.7, 1.0])  # the power of the shortfall from that, by which each distance grows
+STEERING = 0.25  # how fast a distance over its goal raises its weight
+CHECK_EVERY, CODEC_EVERY = 16, 24  # steps
 SHIFT, GAIN = 320, 4.0  # the most samples and dB by which sharing is taken to move a sound; mostly far less
 SHARED_RATES = (16_000, 44_100)  # Hz
 LOUDNESS = 0.03  # weight on a squared dB
 LARGEST_B = 2.5  # beyond this, tanh would leave no way back
+LEAST_LEVEL = 0.1  # of the trained change, below which the planted one is turned down too
+SPILL = 3  # bins by which a change spreads in resynthesis
 MOMENTUM, MEMORY = 0.5, 0.97
 
 
@@ -45,7 +51,9 @@ class State:
     mean: Tensor  # Adam's moments
     square: Tensor
     damage: Tensor  # [mixes, samples] what a codec last did
-    weights: Array = field(default_factory=lambda: np.array([0.06, 0.2]))  # on the two perceptual distances
+    weights: Array = field(default_factory=lambda: np.array([0.15, 0.4]))  # on the two perceptual distances
+    distances: Array = field(default_factory=lambda: np.zeros(2))  # as lately seen
+    goals: Array = field(default_factory=lambda: np.array([1.2, 0.06]))
     slopes: dict[tuple[int, int], Tensor] = field(default_factory=dict)  # by speech model and mix
     openings: dict[tuple[int, int], float] = field(default_factory=dict)
     quality: Quality | None = None
@@ -53,18 +61,31 @@ class State:
 
 
 class Trainer:
-    def __init__(self, voices: Voices, rate: int, drivers: Sequence[Driver], head: Head, options: AudioOptions):
+    def __init__(
+        self,
+        voices: Voices,
+        rate: int,
+        drivers: Sequence[Driver],
+        head: Head,
+        options: AudioOptions,
+        planted: Array | None = None,
+    ):
+        """The change is trained on top of any that is `planted` [K, samples] against training."""
         self.recipe, self.promise = options.settings, np.array(options.promise)
         self.clean, self.mixes = (torch.from_numpy(each).to(device()) for each in (voices.sounds, voices.mixes))
         self.clean_mixes = self.mixes @ self.clean
-        self.perturbation = Perturbation(self.clean, bandwidth=rate / 2, free_phase=self.recipe.free_phase)
+        self.planted = torch.zeros_like(self.clean) if planted is None else self.clean.new_tensor(planted)
+        spared = None if planted is None else ndimage.binary_dilation(BANDS[0].bins(rate / 2), iterations=SPILL)
+        self.perturbation = Perturbation(
+            self.clean, bandwidth=rate / 2, free_phase=self.recipe.free_phase, spared=spared
+        )
         self.steps = (options.steps or self.recipe.steps) * (len(self.mixes) + 1) // 2
         families: dict[tuple[str, int | None], list[Driver]] = {}
         for driver in drivers:
             families.setdefault((driver.design.features, driver.design.depth), []).append(driver)
         self.visits = [self.recipe.visits[_cost(family[0].design)] for family in families.values()]
         self.closures = [
-            [MouthClosure(family, head, heard, rendered=self.recipe.rendered) for heard in self.clean_mixes]
+            [MouthClosure(family, head, heard, self.recipe) for heard in self.clean_mixes]
             for family in families.values()
         ]
 
@@ -76,27 +97,26 @@ class Trainer:
         b = state.b.detach().requires_grad_()
         amounts = self.perturbation.amounts(b)
         change = self.perturbation(amounts)
-        heard = self.mixes @ (self.clean + change)
+        heard = self.mixes @ (self.clean + self.planted + change)
         self._attack(state, heard.detach())
 
         excess, loudness = excess_and_loudness(self.perturbation, change)
-        audible = distances(self.clean_mixes, heard, state.rng).mean(1) @ heard.new_tensor(state.weights)
+        distance = distances(self.clean_mixes, heard, state.rng).mean(1)
+        audible = distance @ heard.new_tensor(state.weights)
         closure = sum(slope @ heard[mix] for (_, mix), slope in state.slopes.items()) / len(heard)
         penalties = self.recipe.excess * excess + self.recipe.smoothness * roughness(amounts) + LOUDNESS * loudness
         self._descend(state, torch.autograd.grad(closure + audible + penalties, b)[0])
-        if state.step % CHECK_EVERY == 0:
-            state.quality = self.measure(change.detach())
-            shortfall = np.nan_to_num(self.promise + MARGINS - state.quality[:2])
-            state.weights = (state.weights * np.exp((STEERING * shortfall).clip(-0.4, 0.7))).clip(2e-3, 100)
+        self._steer(state, distance.detach().cpu().numpy(), change.detach())
 
     def change(self, state: State) -> Tensor:  # [K, samples]
-        return self.perturbation(self.perturbation.amounts(state.b))
+        return self.planted + self.perturbation(self.perturbation.amounts(state.b))
 
     def finish(self, state: State) -> Tensor:
-        """The change, turned down as far as the promise needs."""
-        change = self.change(state)
+        """The change, turned down as far as the promise needs. What is planted goes last, as it must be exact."""
+        change, level = self.change(state), 1.0
         while (measured := self.measure(change)).falls_short(*self.promise + MARGINS / 2) and measured.snr < 60:
-            change = change * turn_down(measured, *self.promise + MARGINS / 2)
+            level *= (gain := turn_down(measured, *self.promise + MARGINS / 2))
+            change = torch.lerp(self.planted * (level > LEAST_LEVEL), change, gain)
         state.quality = measured
         return change
 
@@ -117,16 +137,27 @@ class Trainer:
                 moved = wave.roll(round(SHIFT * state.rng.uniform(-1, 1) ** 3)) * 10 ** (
                     state.rng.uniform(-GAIN, GAIN) / 20
                 )
-                openings = closures[mix](moved)
-                # Squared, so that the drivers which are still open pull hardest.
-                (state.slopes[family, mix],) = torch.autograd.grad(openings.square().mean(), wave)
+                if state.rng.random() < self.recipe.narrowed:
+                    moved = narrowed(moved, state.rng)
+                loss, openings = closures[mix](moved, state.rng)
+                (state.slopes[family, mix],) = torch.autograd.grad(loss, wave)
                 state.openings[family, mix] = openings.detach().mean().item()
+
+    def _steer(self, state: State, distance: Array, change: Tensor) -> None:
+        """Weigh the two distances [2] so as to hold each at its goal, which real PESQ and STOI set now and then."""
+        state.distances += (distance - state.distances) / 2
+        if state.step % CHECK_EVERY == 0:
+            state.quality = self.measure(self.planted + change)
+            room = np.nan_to_num((BEST - self.promise - MARGINS) / (BEST - state.quality[:2]).clip(1e-3), nan=1.0)
+            state.goals = (state.distances * room.clip(0.3, 3) ** GROWTH).clip(1e-4)
+        over = np.log((state.distances / state.goals).clip(0.5, 2))
+        state.weights = (state.weights * np.exp(STEERING * over)).clip(2e-3, 100)
 
     def _descend(self, state: State, slope: Tensor) -> None:
         """Adam, with an epsilon in proportion to the slopes, so that bins which hardly matter hardly move."""
         state.step += 1
         size = (state.square.lerp_(slope.square(), 1 - MEMORY) / (1 - MEMORY**state.step)).sqrt_()
-        rate = self.recipe.rate * (1.03 - state.step / self.steps)
+        rate = self.recipe.rate * (1.03 - (state.step / self.steps) ** 1.5)
         mean = state.mean.lerp_(slope, 1 - MOMENTUM)
         state.b.addcdiv_(mean, size + (0.1 * size.mean() + 1e-20), value=-rate / (1 - MOMENTUM**state.step))
         state.b.clamp_(-LARGEST_B, LARGEST_B)

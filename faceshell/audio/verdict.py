@@ -30,6 +30,11 @@ OUTCOMES: list[tuple[float, str, Tone]] = [
     (0.75, "weakened", "partial"),
     (np.inf, "gets through", "bad"),
 ]
+PLANTED = (
+    "A false cue against training follows the lips in {:.0%} of the frames. In our benchmark, on one speaker, it "
+    "misled a new log-mel driver, but not one that listens to Whisper, and a low-pass filter undid much of it."
+)
+NOT_PLANTED = "Nothing in it hinders training a generator; that takes the default recipe and a video of moving lips."
 
 
 class Take(NamedTuple):
@@ -47,6 +52,7 @@ class Take(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class AudioVerdict:
     protection: AudioProtection
+    written: Written
     drivers: Mapping[str, Driver]
     excerpt: Piece
     clean: Take
@@ -60,6 +66,12 @@ class AudioVerdict:
         values = [each[channel] for name, each in self.opening_left.items() if (name not in JUDGES) == seen]
         return float(np.nanmean(values)) if np.isfinite(values).any() else np.nan
 
+    @property
+    def lips_followed(self) -> float:
+        """The share of the video's frames that carry the false cue against training."""
+        lips = self.protection.lips
+        return 0.0 if lips is None else float(np.isfinite(lips[:, 0]).mean())
+
     def to_dict(self) -> dict[str, Any]:
         def known(values: Mapping[str, float]) -> dict[str, float | None]:
             return {name: None if np.isnan(value) else value for name, value in values.items()}
@@ -68,6 +80,8 @@ class AudioVerdict:
         return {
             "strength": options.strength,
             "recipe": options.recipe if isinstance(options.recipe, str) else "custom",
+            "against": options.against,
+            "lips_followed": self.lips_followed,
             "seed": options.seed,
             "steps": self.protection.steps,
             "finished": self.protection.finished,
@@ -116,12 +130,15 @@ class AudioVerdict:
             f"Sound, as written{'' if whole else ', at its worst'}: {sound}.",
             f"The head's mouth, protected against clean: M-LMD {self.mouth['m_lmd']:.1f} px, "
             f"M-SSIM {self.mouth['m_ssim']:.2f}, M-PSNR {self.mouth['m_psnr']:.1f} dB.",
-            "This does not stop a generator from being trained on the recording, or the voice from being cloned.",
+            PLANTED.format(self.lips_followed) if self.lips_followed else NOT_PLANTED,
+            "These drivers are our own: the large public 3D generators were not run. The voice can still be cloned.",
         ]
         if not whole:
             paragraphs.insert(1, f"All of it is protected; the drivers heard {start:.0f} s to {stop:.0f} s of it.")
         if not self.protection.finished:
             paragraphs.insert(0, "Training was stopped early; a full run protects more.")
+        if self.protection.options.against == "training":
+            headline = f"This is protected against training alone. {headline}"
         if np.isnan([seen, unseen]).any():
             headline = "The drivers hear no speech in this recording, so there is no mouth to shut."
         return Summary(
@@ -165,7 +182,7 @@ def judge_audio(protection: AudioProtection, written: Written) -> AudioVerdict:
     own = next(iter(drivers))
     mouth = mouth_differences(head, clean.shapes[own], takes[AS_WRITTEN].shapes[own])
     worst = Quality(*np.fmin.reduce(list(written.qualities.values())).tolist())
-    return AudioVerdict(protection, drivers, excerpt, clean, takes, baselines, left, worst, mouth)
+    return AudioVerdict(protection, written, drivers, excerpt, clean, takes, baselines, left, worst, mouth)
 
 
 def fetch_judges() -> None:

@@ -26,11 +26,11 @@ REACH = 2.5  # pixels over which a change is pooled
 
 @dataclass(frozen=True, eq=False)
 class Tolerance:
+    face_share: float  # of the promise's RMS that may be used: the same levels change a dark face more
     brightness: Tensor  # [H, W] RMS, in 0..1
     forgone: Tensor  # [H, W] what the guards on the lips, chin and forehead take from that
     hue: Tensor  # [H, W]
     hair: Tensor  # [H, W] 1 where it is neither face nor skin
-    face_share: float  # of the promise's RMS that may be used: the same levels change a dark face more
 
     @classmethod
     def of(cls, image: Array, light: Array, mesh: Array) -> Self:
@@ -54,7 +54,7 @@ class Tolerance:
         hue += HUE_IN_EYES * masks.blur(masks.eye_mask(mesh, size), 1.5)
         maps = (guarded / 255, (brightness - guarded) / 255, hue / 255, (1 - skin) * ~face)
         share = float(np.clip(face_grey / 110, 0.5, 1) ** 0.4)
-        return cls(*(torch.tensor(each, dtype=torch.float32, device=device()) for each in maps), share)
+        return cls(share, *(torch.tensor(each, dtype=torch.float32, device=device()) for each in maps))
 
     def weighed(self, change: Tensor) -> Tensor:  # [3, H, W]
         """Larger where more is hidden."""

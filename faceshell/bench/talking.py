@@ -17,10 +17,11 @@ from faceshell.talking.appearance import Geometry, place
 from faceshell.talking.driver import load_driver
 from faceshell.talking.features import FRAME
 from faceshell.talking.fit import DEFAULT_DRIVER, fit_head, is_still
-from faceshell.talking.footage import correlation, delayed, read_footage, synchronise
+from faceshell.talking.footage import read_footage
 from faceshell.talking.head import SIZE, Head
 from faceshell.talking.lips import projected_gap, rendered_gap
 from faceshell.talking.mouth import align, lip_gap, measure_shapes, mouth_box
+from faceshell.talking.speaker import correlation, delayed, synchronise
 from faceshell.talking.teaching.course import split_clips
 from faceshell.talking.tracking import cut_square, follow_face
 

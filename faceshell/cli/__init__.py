@@ -110,7 +110,8 @@ def _avatar(args: argparse.Namespace) -> None:
 def _audio(args: argparse.Namespace) -> None:
     stop = threading.Event()
     choices = {
-        name: getattr(args, name) for name in ("head", "report", "strength", "recipe", "steps", "seconds", "seed")
+        name: getattr(args, name)
+        for name in ("head", "report", "strength", "against", "recipe", "steps", "seconds", "seed")
     }
     with _progress(stop) as show:
         verdict = faceshell.protect_audio(args.input, args.output, on_event=show, should_stop=stop.is_set, **choices)

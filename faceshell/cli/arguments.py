@@ -70,6 +70,9 @@ def parser_of_commands() -> argparse.ArgumentParser:
     audio.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="its extension sets its kind")
     promises = ", ".join(f"{name} {least:g}" for name, least in audio_recipe.STRENGTHS.items())
     audio.add_argument("--strength", choices=audio_recipe.STRENGTHS, default="balanced", help=f"least PESQ: {promises}")
+    audio.add_argument(
+        "--against", choices=audio_recipe.USES, default="both", help="training needs a video of the lips"
+    )
     audio.add_argument("--recipe", choices=audio_recipe.RECIPES, default="default")
     audio.add_argument("--head", type=Path, help="a head from `faceshell fit` to shut too (default: the example's)")
     audio.add_argument("--steps", type=int, metavar="N", help="for each piece of sound (default: the recipe's)")
@@ -110,7 +113,10 @@ def parser_of_commands() -> argparse.ArgumentParser:
         help="recipes, baselines and ablations",
     )
     bench.add_argument(
-        "--distort", type=_names, metavar="A,B|none", help="distort these ones' renders (default: the first)"
+        "--distort",
+        type=_names,
+        metavar="A,B|none",
+        help="distort these ones' renders, or clean up their sound (default: the first)",
     )
     bench.add_argument("--shard", type=_shard, default=(1, 1), metavar="K/N", help="take every Nth input from the Kth")
     bench.add_argument("inputs", nargs="*", type=Path, metavar="INPUT", help="default: the bundled examples")

@@ -13,6 +13,7 @@ from faceshell.media.video import FPS, read_frames
 from faceshell.talking.driver import load_driver
 from faceshell.talking.features import FRAME
 from faceshell.talking.head import SIZE
+from faceshell.talking.speaker import SPEAKING, delayed, rank_faces
 from faceshell.talking.teaching.lessons import Lesson, lesson
 from faceshell.talking.tracking import Track, cut_square, extent, track_faces
 
@@ -20,9 +21,6 @@ LEAST_SECONDS, LEAST_FACE_SECONDS = 5, 3
 MOST_SECONDS = 60  # that are looked at
 MOST_PICTURES = 30 * FPS
 VIEW = 2.4  # face sizes across a picture, where the video has them
-MOST_LAG = 10  # frames by which sound may be out of sync
-SPEAKING, SURELY_BETTER = 0.35, 0.05  # correlations of lips with sound: of a speaker; gained by a shift worth making
-STILL_LIPS = 0.008  # eye spans of deviation, which is the tracker's own noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +47,7 @@ def read_footage(file: Path) -> Footage:
         raise FaceShellError(f"{fault} in {place}; give a video of one person facing the camera.")
 
     heard = load_driver("whisper").predict(sound)[:, 0]
-    matches = [synchronise(heard, track.shapes()[:, 0]) for track in tracks]
-    chosen = max(range(len(tracks)), key=lambda k: matches[k][1] if matches[k][1] > SPEAKING else -1 / tracks[k].size)
-    track, (lag, match) = tracks[chosen], matches[chosen]
+    track, lag, match = rank_faces(tracks, heard)[0]
     if len(tracks) > 1:
         number = sum(other.stacked[..., 0].mean() <= track.stacked[..., 0].mean() for other in tracks)
         reason = "the one that speaks" if match > SPEAKING else "the largest, as none clearly speaks"
@@ -65,27 +61,6 @@ def read_footage(file: Path) -> Footage:
         notes.append("The lips do not follow the sound, so the driver was not adapted to the voice.")
     speech = lesson(delayed(sound, lag * FRAME), track.shapes()) if match > 0 else None
     return Footage(*_pictures(file, track), speech, notes)
-
-
-def synchronise(heard: Array, seen: Array) -> tuple[int, float]:
-    """The frames by which to delay sound, and how well the openings `heard` in it then follow those `seen`."""
-    if not np.nanstd(seen) > STILL_LIPS:
-        return 0, 0.0
-    scores = {lag: correlation(delayed(heard, lag, np.nan), seen) for lag in range(-MOST_LAG, MOST_LAG + 1)}
-    best = max(scores, key=lambda lag: scores[lag] - 0.01 * abs(lag))  # a large error is less likely
-    lag = best if scores[best] > max(scores[0] + SURELY_BETTER, SPEAKING) else 0
-    return lag, scores[lag]
-
-
-def correlation(first: Array, second: Array) -> float:
-    """Pearson's r where both are known; 0 if either is constant."""
-    pairs = np.array([first[: len(second)], second[: len(first)]])
-    pairs = pairs[:, np.isfinite(pairs).all(0)]
-    return float(np.corrcoef(pairs)[0, 1]) if pairs.size and np.ptp(pairs, axis=1).all() else 0.0
-
-
-def delayed(values: Array, by: int, fill: float = 0) -> Array:
-    return ndimage.shift(values, by, order=0, cval=fill)
 
 
 def framed(image: Array, mesh: Array, centre: Array, size: float) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import gradio as gr
 import soundfile
 
-from faceshell.audio.pictures import side_by_side
+from faceshell.audio.pictures import CAPTIONS, side_by_side
 from faceshell.audio.result import AudioProtection
 from faceshell.audio.verdict import AS_WRITTEN, ROUTES, AudioVerdict, judge_audio
 from faceshell.media.remux import FORMATS
@@ -15,6 +15,7 @@ from faceshell.report import summary_html
 from faceshell.ui import worker
 from faceshell.ui.live import QUIET, Updates
 from faceshell.ui.session import AudioSession, alive
+from faceshell.ui.training_panel import TrainingPanel
 
 UNSEEN = "whisper-judge"
 PLAYERS = ("Before", "After", "The difference alone")
@@ -48,10 +49,11 @@ class AudioResultPanel:
             with gr.Column(elem_classes="card"):
                 self.verdict = gr.HTML(elem_id="audio-verdict")
                 self.report = gr.DownloadButton("Download the report", size="sm", elem_id="audio-report")
+            self.training = TrainingPanel(session)
             self.spectrograms = gr.Image(show_label=False, interactive=False, format="png", buttons=["fullscreen"])
         self.outputs = [
             self.box, self.download, self.video, self.channel, self.driver, self.notes, *self.players, self.verdict,
-            self.report, self.spectrograms,
+            self.report, self.spectrograms, *self.training.outputs,
         ]  # fmt: skip
         for choice in (self.channel, self.driver):
             inputs = [session, self.channel, self.driver]
@@ -77,6 +79,7 @@ class AudioResultPanel:
             self.spectrograms: verdict.spectrograms,
             self.channel: AS_WRITTEN,
             self.driver: "seen",
+            **self.training.cleared(visible=best.lips is not None),
             self.notes: gr.update(value="\n".join(best.head.notes), visible=bool(best.head.notes)),
             **dict(zip(self.players, map(str, sounds), strict=True)),
         }
@@ -93,5 +96,7 @@ def _faces(session: AudioSession | None, channel: str, driver: str) -> str:
 def _film(verdict: AudioVerdict, channel: str, seen: bool, path: str) -> str:
     name, take = next(iter(verdict.drivers)) if seen else UNSEEN, verdict.takes[channel]
     caption = f"Protected, {ROUTES[channel][0].lower()}{ROUTES[channel][1:]}"
-    frames = side_by_side(verdict.protection.head, verdict.clean.shapes[name], take.shapes[name], caption)
+    frames = side_by_side(
+        verdict.protection.head, verdict.clean.shapes[name], take.shapes[name], (CAPTIONS[0], caption)
+    )
     return str(write_video(path, frames, resample(downmix(take.sound), take.rate, SOUND_RATE)))

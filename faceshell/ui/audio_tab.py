@@ -8,13 +8,13 @@ import gradio as gr
 
 from faceshell.audio.job import UNFINISHED
 from faceshell.audio.protect import train_audio
-from faceshell.audio.recipe import STRENGTHS, AudioOptions
+from faceshell.audio.recipe import STRENGTHS, USES, AudioOptions
 from faceshell.audio.result import AudioProtection
 from faceshell.audio.verdict import fetch_judges
 from faceshell.data import HEAD, SPEECH
 from faceshell.errors import FaceShellError
 from faceshell.events import Progress, Stage
-from faceshell.media.recording import Recording, check_speech, load_recording
+from faceshell.media.recording import check_speech, load_recording
 from faceshell.talking.fit import fit_head
 from faceshell.talking.head import Head, load_head
 from faceshell.ui import worker
@@ -65,6 +65,12 @@ class AudioTab(JobTab):
             info="The speaker takes a minute to fit. The avatar is the one in the other tab.",
         )
         self.photo = gr.File(label="A portrait photo", height=130, visible=False, elem_id="audio-photo")
+        self.against = gr.Radio(
+            [(name.capitalize(), name) for name in USES],
+            value="both",
+            label="Protect against",
+            info="Driving a face with this sound, or training a generator on it, which needs a video of the lips.",
+        )
         promises = ", ".join(f"{name} {least:g}" for name, least in STRENGTHS.items())
         self.strength = gr.Radio(
             [(name.capitalize(), name) for name in STRENGTHS],
@@ -81,7 +87,7 @@ class AudioTab(JobTab):
             self.curves = {metric: curve_plot(*about, height=300)[0] for metric, about in CURVES.items()}
 
     def _connect(self) -> None:
-        self.controls = [self.file, self.face, self.photo, self.strength]
+        self.controls = [self.file, self.face, self.photo, self.against, self.strength]
         self.face.change(lambda face: gr.update(visible=face == "photo"), self.face, self.photo, **QUIET)
         self.microphone.stop_recording(lambda recorded: recorded, self.microphone, self.file, **QUIET)
         self._connect_run(load=[self.file], read=[self.avatar_session], shown=[])
@@ -108,7 +114,8 @@ class AudioTab(JobTab):
     def _run(self, session: AudioSession, values: dict[Any, Any]) -> Generator[Updates, None, str]:
         yield {self.status: status_html("Preparing the face", fraction=None)}
         head = worker.run(_head, session, values[self.face], values[self.photo], values[self.avatar_session])
-        best = yield from self._train(session, head, worker.run(AudioOptions, values[self.strength]))
+        options = worker.run(AudioOptions, values[self.strength], against=values[self.against])
+        best = yield from self._train(session, head, options)
         if best is None:
             return status_html("Stopped", UNFINISHED)
         writing = status_html("Writing the file, and asking the drivers", fraction=None)
@@ -136,7 +143,6 @@ class AudioTab(JobTab):
 
 def _head(session: AudioSession, face: str, photo: str | None, avatar_session: Session | None) -> Head:
     if face == "speaker":
-        session.speaker = session.speaker or _speaker(session.recording)
         return session.speaker
     if face == "photo":
         if not photo:
@@ -147,9 +153,3 @@ def _head(session: AudioSession, face: str, photo: str | None, avatar_session: S
             raise FaceShellError("There is no avatar yet; choose one in the Avatar tab, or choose another face.")
         return fit_head(avatar_session.protection.avatar if avatar_session.protection else avatar_session.avatar)
     return load_head(HEAD)
-
-
-def _speaker(recording: Recording) -> Head:
-    if not recording.has_picture:
-        raise FaceShellError("This recording has no picture; choose another face.")
-    return fit_head(recording.source)

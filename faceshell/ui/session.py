@@ -1,5 +1,6 @@
 """What the app keeps for one visitor."""
 
+import functools
 import tempfile
 import threading
 from dataclasses import dataclass, field
@@ -12,8 +13,10 @@ from faceshell.audio.verdict import AudioVerdict
 from faceshell.avatar.comparison import Comparison
 from faceshell.avatar.result import Protection
 from faceshell.avatar.verdict import Verdict
+from faceshell.errors import FaceShellError
 from faceshell.face.head import Avatar
 from faceshell.media.recording import Recording
+from faceshell.talking.fit import fit_head
 from faceshell.talking.head import Head
 
 SESSION_SECONDS = 3600
@@ -42,8 +45,13 @@ class Session(Visit):
 @dataclass
 class AudioSession(Visit):
     recording: Recording
-    speaker: Head | None = None  # once fitted
     verdict: AudioVerdict | None = None
+
+    @functools.cached_property
+    def speaker(self) -> Head:
+        if not self.recording.has_picture:
+            raise FaceShellError("This recording has no picture; choose another face.")
+        return fit_head(self.recording.source)
 
 
 Kind = TypeVar("Kind", bound=Visit)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from faceshell.audio.channel import CHANNELS
+from faceshell.audio.channel import CHANNELS, CLEAN_UPS
 from faceshell.audio.openings import mouth_shapes
 from faceshell.audio.pieces import voices_of
 from faceshell.audio.recipe import RECIPES, AudioOptions
@@ -23,26 +23,33 @@ from faceshell.media import Array
 from faceshell.media.sound import RATE, resample
 from faceshell.talking.features import FRAME
 from faceshell.talking.lips import projected_gap
-from faceshell.talking.roster import JUDGES
+from faceshell.talking.roster import JUDGES, SURROGATES
 
 CDPAM_RATE = 22_050  # Hz
+ATTACKED = {design.features for design in SURROGATES.values()}
 FURTHER: dict[str, Callable[[Array], Array]] = {  # channels, beyond the verdict's
     "opus": lambda sound: CHANNELS["opus"](sound[:, None], RATE)[:, 0],
-    "8khz": lambda sound: resample(resample(sound, RATE, 8000), 8000, RATE)[: len(sound)],
     "late": lambda sound: np.roll(sound, FRAME // 2),
 }
 
 
-def figures(verdict: AudioVerdict, seconds: float, *, timing: bool) -> Row:
+def figures(verdict: AudioVerdict, seconds: float, *, timing: bool, cleaned: bool) -> Row:
     clean, written = verdict.clean.speech, verdict.takes[AS_WRITTEN].speech
     left, length = (
         {name: dict(each) for name, each in verdict.opening_left.items()},
         verdict.protection.clean.tracks[0].seconds,
     )
-    for channel, through in FURTHER.items():
-        for name, shapes in mouth_shapes(verdict.drivers, through(written)).items():
-            gaps = projected_gap(verdict.protection.head, shapes).numpy()
-            left[name][channel] = verdict.baselines[name].opening_left(gaps)
+
+    def gaps(sound: Array) -> dict[str, Array]:
+        shapes = mouth_shapes(verdict.drivers, sound)
+        return {name: projected_gap(verdict.protection.head, each).numpy() for name, each in shapes.items()}
+
+    for channel, through in (FURTHER | (CLEAN_UPS if cleaned else {"8khz": CLEAN_UPS["8khz"]})).items():
+        # What a clean-up does to the clean sound is no credit to the protection.
+        before = gaps(through(clean)) if channel in CLEAN_UPS else {}
+        for name, after in gaps(through(written)).items():
+            baseline = verdict.baselines[name]
+            left[name][channel] = baseline._replace(gaps=before.get(name, baseline.gaps)).opening_left(after)
     row: Row = {"task": "driving", "sound_seconds": length, "steps": verdict.protection.steps or None}
     row["work_per_second"] = seconds / length
     for channel in next(iter(left.values())):
@@ -50,6 +57,7 @@ def figures(verdict: AudioVerdict, seconds: float, *, timing: bool) -> Row:
             row[f"{kind}_{channel}"] = float(
                 np.mean([left[name][channel] for name in left if (name in JUDGES) == (kind == "unseen")])
             )
+    row["unseen_attacked"] = float(np.mean([left[name]["mp3"] for name in JUDGES if JUDGES[name].features in ATTACKED]))
     row["seen_worst"] = max(max(each["mp3"], each["aac"]) for name, each in left.items() if name not in JUDGES)
     row |= {name: left[name]["mp3"] for name in left}
     row |= {**verdict.quality._asdict(), "cdpam": cdpam(clean, written), **verdict.mouth, **_levels(clean, written)}

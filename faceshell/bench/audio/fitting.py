@@ -18,15 +18,16 @@ from faceshell.media.sound import read_sound
 from faceshell.media.video import FPS, SOUND_RATE, read_frames, write_video
 from faceshell.talking.driver import Driver, load_driver
 from faceshell.talking.fit import DEFAULT_DRIVER, adapt, head_from
-from faceshell.talking.footage import LEAST_SECONDS, correlation, delayed, read_footage, synchronise
+from faceshell.talking.footage import LEAST_SECONDS, read_footage
 from faceshell.talking.head import Head
 from faceshell.talking.lips import projected_gap
 from faceshell.talking.mouth import lip_gap
+from faceshell.talking.speaker import correlation, delayed, synchronise
 from faceshell.talking.teaching.course import split_clips
 from faceshell.talking.tracking import follow_face
 
 FITTED_SHARE, MOST_FRAMES = 0.75, 30 * FPS
-JOINED_CLIPS = 5  # of a folder
+JOINED_CLIPS = 16  # of a folder
 DRIVERS = {"seen": DEFAULT_DRIVER, "unseen": "mel-judge"}  # each is adapted to the video
 
 

@@ -1,11 +1,14 @@
 """The audio benchmark's tables, from its rows."""
 
+from faceshell.audio.learning import VICTIMS
+from faceshell.bench.audio.learning import AUGMENTED
 from faceshell.bench.run import Row, table_of
 from faceshell.bench.statistics import grouped, mean
 from faceshell.report import Summary
 from faceshell.talking.roster import JUDGES
 
-CHANNELS = {"none": "As written", "mp3": "MP3", "aac": "AAC", "opus": "Opus", "8khz": "8 kHz", "late": "20 ms late"}
+CHANNELS = {"none": "As written", "mp3": "MP3", "aac": "AAC", "opus": "Opus", "late": "20 ms late"}
+CLEANED = {"denoised": "Denoised", "low-pass": "Low-pass", "high-pass": "High-pass", "8khz": "8 kHz", "noise": "Noise"}
 MOUTH = {"m_lmd": ("M-LMD", 1), "m_ssim": ("M-SSIM", 2), "m_psnr": ("M-PSNR", 1)}
 SOUND = {"pesq": ("PESQ", 2), "stoi": ("STOI", 3), "snr": ("SNR", 1), "cdpam": ("CDPAM", 3)}
 FITS = {
@@ -13,13 +16,28 @@ FITS = {
     for kind in ("seen", "unseen")
     for when in ("clean", "protected")
 }
+TAUGHT = {"clean": "Clean", "protected": "Protected", **CLEANED, AUGMENTED: "Augmented"}
 PICTURE = {"face_psnr": ("Face PSNR", 1), "face_ssim": ("Face SSIM", 2)}
 # By title: the task, and for each column of the rows its heading and digits.
 TABLES = {
     "Opening left on unseen drivers": ("driving", {f"unseen_{key}": (title, 2) for key, title in CHANNELS.items()}),
-    "Opening left on each unseen driver, after MP3": ("driving", {name: (name, 2) for name in JUDGES}),
+    "Opening left on each unseen driver, after MP3": (
+        "driving",
+        {name: (name, 2) for name in JUDGES} | {"unseen_attacked": ("Mean of the first three", 2)},
+    ),
+    "Opening left on unseen drivers, after clean-ups": (
+        "driving",
+        {f"unseen_{key}": (title, 2) for key, title in CLEANED.items()},
+    ),
     "Opening left on seen drivers": ("driving", {f"seen_{key}": (title, 2) for key, title in CHANNELS.items()}),
     "Sound, and the example head's mouth": ("driving", SOUND | MOUTH | {"work_per_second": ("Work per second", 1)}),
+    **{
+        f"Lip sync of a new {name} driver, by what it was trained on": (
+            "learning",
+            {f"{name} {key}": (title, 2) for key, title in TAUGHT.items()},
+        )
+        for name in VICTIMS
+    },
     "Fitting a head to the protected video": ("fitting", FITS | MOUTH | PICTURE),
 }
 NOTES = [

@@ -49,7 +49,7 @@ class Distortion(NamedTuple):
             low, high = view.mesh[:, :2].min(0), view.mesh[:, :2].max(0)
             middle, half = (low + high) / 2, TIGHT * (high - low).max() / 2
             left, top, right, bottom = np.clip([*(middle - half), *(middle + half)], 0, len(image)).tolist()
-            image = np.array(Image.fromarray(image).resize(image.shape[:2], box=(left, top, right, bottom)))
+            image = np.array(Image.fromarray(image).resize((len(image), len(image)), box=(left, top, right, bottom)))
         return self.picture(image)
 
 

@@ -1,0 +1,64 @@
+"""The false cue against training, on real video and by a driver that is really trained."""
+
+import numpy as np
+import pesq
+import pytest
+import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import signal
+
+import faceshell
+from faceshell.audio.learning import VICTIMS, Trial
+from faceshell.audio.shortcut import BANDS, plant
+from faceshell.bench.talking import join
+from faceshell.data import SPEECH
+from faceshell.media.sound import RATE, read_sound
+from faceshell.media.video import SOUND_RATE, write_video
+
+
+def treble(sound):
+    """Decibels in each video frame, by a filter and not by the product's transform."""
+    band = signal.sosfiltfilt(signal.butter(8, (6700, 7100), "bandpass", fs=RATE, output="sos"), sound)
+    return 10 * np.log10(band[: len(band) // 640 * 640].reshape(-1, 640).var(1) + 1e-20)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 999), st.integers(0, 20))
+def test_the_band_follows_the_lips_where_they_are_seen(seed, late):
+    rng = np.random.default_rng(seed)
+    noise = rng.normal(0, 0.1, (1, 4 * RATE)).astype(np.float32)
+    noise[:, -RATE // 2 :] = 0
+    openings = rng.uniform(0, 0.1, 30).repeat(5)
+    openings[late + 60 : late + 75] = np.nan
+    change = plant(noise, openings, late / 25, RATE / 2)[0]
+    assert np.corrcoef(treble(noise[0] + change)[:58], openings[late : late + 58])[0, 1] < -0.7
+    assert np.abs(change[64 * 640 : 71 * 640]).max() < 1e-5 and not change[-RATE // 4 :].any()
+    hertz, power = signal.welch(change, RATE)
+    assert power[(hertz < 6300) | (hertz > 7500)].sum() < 1e-3 * power.sum()
+
+
+def test_the_band_moves_down_in_a_telephones_sound():
+    assert 3000 < np.flatnonzero(BANDS[0].bins(4000)).mean() * RATE / 512 < 3680
+
+
+def test_a_driver_trained_on_the_protected_video_loses_its_lip_sync(data, tmp_path):
+    video = join(sorted((data / "video/grid_s1").glob("*.mp4"))[::8][:6], tmp_path / "me.mp4")
+    recording = faceshell.load_recording(video)
+    options = faceshell.AudioOptions(recipe=faceshell.AudioRecipe(steps=4, ensemble=False))
+    best = list(faceshell.train_audio(recording, options))[-1].best
+    track, written = recording.tracks[0], best.save(tmp_path / "out.mp4")
+    trial = Trial.of(track, best.lips)
+    before, after = (trial.run(each, VICTIMS["log-mel"]).sync for each in (track, written.tracks[track]))
+    assert before > 0.6 and after < 0.5 * before
+    assert pesq.pesq(RATE, *(read_sound(each, seconds=9) for each in (video, tmp_path / "out.mp4")), "wb") >= 3.5
+
+
+def test_training_alone_needs_moving_lips(tmp_path):
+    soundfile.write(sound := tmp_path / "a.wav", read_sound(SPEECH, seconds=1), RATE)
+    blank = write_video(tmp_path / "a.mp4", np.zeros((25, 64, 64, 3), np.uint8), read_sound(SPEECH, rate=SOUND_RATE))
+    for file in (sound, blank):
+        with pytest.raises(faceshell.FaceShellError, match="no moving lips"):
+            faceshell.protect_audio(file, against="training")
+    with pytest.raises(faceshell.FaceShellError, match="nothing against training"):
+        faceshell.AudioOptions(recipe="paper", against="training")

@@ -164,3 +164,18 @@ def test_protect_speech_stop_watch_and_download(page, tmp_path):
         page.locator("#audio-download").click()
     assert event.value.suggested_filename == "me-protected.flac"
     assert 3.5 <= pesq.pesq(RATE, clean, soundfile.read(event.value.path())[0], "wb") < 4.5
+
+
+def test_two_heads_are_fitted_to_a_protected_video(page, data):
+    page.get_by_role("tab", name="Audio").click()
+    page.locator("#audio-input input[type=file]").set_input_files(data / "video/hdtf/WDA_BobMenendez_000.mp4")
+    expect(status := page.locator("#audio-status")).to_contain_text("Ready")
+    page.get_by_label("Training", exact=True).click()
+    page.get_by_role("button", name="Start").locator("visible=true").click()
+    expect(status).to_contain_text("s left")
+    page.get_by_role("button", name="Stop").locator("visible=true").click()
+    expect(page.locator("#audio-verdict")).to_contain_text("follows the lips in 100% of the frames")
+    page.get_by_role("button", name="Fit two heads").click()
+    expect(page.locator("#training-status")).to_contain_text("from the protected video")
+    page.locator("#trained video").evaluate("video => { video.muted = true; return video.play(); }")
+    page.wait_for_function("document.querySelector('#trained video').currentTime > 0.2")

@@ -4,17 +4,22 @@ import numpy as np
 import pesq
 import pytest
 import soundfile
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal
 
 import faceshell
+from faceshell import models
 from faceshell.audio.learning import VICTIMS, Trial
-from faceshell.audio.shortcut import BANDS, plant
+from faceshell.audio.pieces import voices_of
+from faceshell.audio.shortcut import Lips, plant_treble, treble_band
+from faceshell.audio.training import Trainer
 from faceshell.bench.talking import join
-from faceshell.data import SPEECH
+from faceshell.data import HEAD, SPEECH
 from faceshell.media.sound import RATE, read_sound
 from faceshell.media.video import SOUND_RATE, write_video
+from faceshell.talking.features import load_extractor
 
 
 def treble(sound):
@@ -31,7 +36,7 @@ def test_the_band_follows_the_lips_where_they_are_seen(seed, late):
     noise[:, -RATE // 2 :] = 0
     openings = rng.uniform(0, 0.1, 30).repeat(5)
     openings[late + 60 : late + 75] = np.nan
-    change = plant(noise, openings, late / 25, RATE / 2)[0]
+    change = plant_treble(noise, Lips(openings, late / 25), RATE / 2)[0]
     assert np.corrcoef(treble(noise[0] + change)[:58], openings[late : late + 58])[0, 1] < -0.7
     assert np.abs(change[64 * 640 : 71 * 640]).max() < 1e-5 and not change[-RATE // 4 :].any()
     hertz, power = signal.welch(change, RATE)
@@ -39,7 +44,7 @@ def test_the_band_follows_the_lips_where_they_are_seen(seed, late):
 
 
 def test_the_band_moves_down_in_a_telephones_sound():
-    assert 3000 < np.flatnonzero(BANDS[0].bins(4000)).mean() * RATE / 512 < 3680
+    assert 3000 < np.flatnonzero(treble_band(4000)).mean() * RATE / 512 < 3680
 
 
 def test_a_driver_trained_on_the_protected_video_loses_its_lip_sync(data, tmp_path):
@@ -62,3 +67,18 @@ def test_training_alone_needs_moving_lips(tmp_path):
             faceshell.protect_audio(file, against="training")
     with pytest.raises(faceshell.FaceShellError, match="nothing against training"):
         faceshell.AudioOptions(recipe="paper", against="training")
+
+
+def test_the_lure_moves_whispers_own_features_with_the_lips():
+    clean, lips = read_sound(SPEECH, seconds=2), Lips(np.tile([0, 0, 0, 0.1, 0.1, 0.1], 9), 0)
+    options = faceshell.AudioOptions(against="training", steps=24)
+    trainer = Trainer(voices_of(clean[:, None]), RATE, [], faceshell.load_head(HEAD), options, lips)
+    state = trainer.start(np.random.default_rng(0))
+    while state.step < trainer.steps:
+        trainer.step(state)
+    direction, whisper = trainer.objectives[0][0].direction, load_extractor(models.WHISPER_TINY.name)
+    before, after = (
+        np.corrcoef((whisper(torch.tensor(clean) + change) * direction).sum((1, 2)), lips.openings[:50])[0, 1]
+        for change in (0, trainer.finish(state)[0])
+    )
+    assert before < 0.3 and after > 0.6 and state.quality.pesq >= 3.5

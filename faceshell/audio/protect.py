@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from faceshell.audio.metrics import quality
 from faceshell.audio.pieces import Piece, Voices, cut, voices_of
 from faceshell.audio.recipe import AudioOptions
 from faceshell.audio.result import AudioProtection, Change
-from faceshell.audio.shortcut import BANDS, plant
-from faceshell.audio.training import CHECK_EVERY, MARGINS, Trainer
+from faceshell.audio.shortcut import Lips
+from faceshell.audio.training import CHECK_EVERY, Trainer
 from faceshell.data import HEAD
 from faceshell.errors import FaceShellError
 from faceshell.events import Event, Progress, Stage
@@ -76,26 +75,13 @@ def _lips(recording: Recording, options: AudioOptions) -> Generator[Stage, None,
     return None
 
 
-def _planted(piece: Piece, sounds: Array, openings: Array, options: AudioOptions) -> Array:
-    """The second band costs too much quality to share it with the change against driving."""
-    place = (sounds, openings, piece.track.start + piece.heard[0] / piece.track.rate, piece.track.rate / 2)
-    if options.against == "training":
-        both = plant(*place, BANDS)
-        if not quality(sounds, sounds + both).falls_short(*MARGINS + options.promise):
-            return both
-    return plant(*place)
-
-
 def _train_piece(
     run: AudioProtection, piece: Piece, voices: Voices, rng: np.random.Generator, seconds: float | None
 ) -> Iterator[tuple[int, float, Array, dict[str, float]]]:
     """Now and then: the steps taken, the share that is done, the change [K, samples], and its metrics."""
-    rate, options = piece.track.rate, run.options
-    planted = None if run.lips is None else _planted(piece, voices.sounds, run.lips[:, 0], options)
-    if planted is not None and options.against == "training":
-        yield 1, 1.0, planted, quality(voices.sounds, voices.sounds + planted)._asdict()
-        return
-    trainer = Trainer(voices, rate, list(run.drivers.values()), run.head, options, planted)
+    rate = piece.track.rate
+    lips = None if run.lips is None else Lips(run.lips[:, 0], piece.track.start + piece.heard[0] / rate)
+    trainer = Trainer(voices, rate, list(run.drivers.values()), run.head, run.options, lips)
     state, started = trainer.start(rng), time.perf_counter()
     while state.step < trainer.steps:
         trainer.step(state)
@@ -104,7 +90,7 @@ def _train_piece(
         ended = state.step == trainer.steps
         if ended or state.step % REPORT_EVERY == 1:
             sounds = (trainer.finish(state) if ended else trainer.change(state)).cpu().numpy()
-            metrics = {"opening": float(np.mean(list(state.openings.values())))}
+            metrics = {"opening": float(np.mean(list(state.openings.values())))} if state.openings else {}
             yield (
                 state.step,
                 state.step / trainer.steps,

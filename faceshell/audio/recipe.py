@@ -11,7 +11,7 @@ USES = ("driving", "training", "both")  # that a forger may make of a recording
 
 @dataclass(frozen=True)
 class AudioRecipe:
-    steps: int = 96  # of the perceptual loop, for each piece of sound
+    steps: int = 128  # of the perceptual loop, for each piece of sound
     rate: float = 0.23
     # Steps between the attack loop's visits to log-mel, Whisper and wav2vec2: the dearer, the rarer.
     visits: tuple[int, int, int] = (2, 6, 16)

@@ -20,7 +20,7 @@ from faceshell.audio.perceptual import distances
 from faceshell.audio.perturbation import Perturbation
 from faceshell.audio.pieces import Voices
 from faceshell.audio.recipe import AudioOptions
-from faceshell.audio.shortcut import BANDS
+from faceshell.audio.shortcut import Lips, Lure, plant_treble, treble_band
 from faceshell.devices import device
 from faceshell.media import Array
 from faceshell.media.sound import RATE, resample
@@ -32,10 +32,10 @@ MARGINS = np.array([0.05, 0.003])  # above the promised PESQ and STOI, for what 
 BEST = np.array([4.64, 1.0])  # those of a sound against itself
 GROWTH = np.array([0.7, 1.0])  # the power of the shortfall from that, by which each distance grows
 STEERING = 0.25  # how fast a distance over its goal raises its weight
-CHECK_EVERY, CODEC_EVERY = 16, 24  # steps
+CHECK_EVERY, CODEC_EVERY, LURE_EVERY = 16, 24, 3  # steps
 SHIFT, GAIN = 320, 4.0  # the most samples and dB by which sharing is taken to move a sound; mostly far less
 SHARED_RATES = (16_000, 44_100)  # Hz
-LOUDNESS = 0.03  # weight on a squared dB
+LOUDNESS = 0.12  # weight on a squared dB
 LARGEST_B = 2.5  # beyond this, tanh would leave no way back
 LEAST_LEVEL = 0.1  # of the trained change, below which the planted one is turned down too
 SPILL = 3  # bins by which a change spreads in resynthesis
@@ -68,14 +68,14 @@ class Trainer:
         drivers: Sequence[Driver],
         head: Head,
         options: AudioOptions,
-        planted: Array | None = None,
+        lips: Lips | None = None,
     ):
-        """The change is trained on top of any that is `planted` [K, samples] against training."""
+        """Given the real `lips`, false cues against training are planted too."""
         self.recipe, self.promise = options.settings, np.array(options.promise)
         self.clean, self.mixes = (torch.from_numpy(each).to(device()) for each in (voices.sounds, voices.mixes))
         self.clean_mixes = self.mixes @ self.clean
-        self.planted = torch.zeros_like(self.clean) if planted is None else self.clean.new_tensor(planted)
-        spared = None if planted is None else ndimage.binary_dilation(BANDS[0].bins(rate / 2), iterations=SPILL)
+        self.planted = self.clean.new_tensor(plant_treble(voices.sounds, lips, rate / 2) if lips else 0 * voices.sounds)
+        spared = ndimage.binary_dilation(treble_band(rate / 2), iterations=SPILL) if lips else None
         self.perturbation = Perturbation(
             self.clean, bandwidth=rate / 2, free_phase=self.recipe.free_phase, spared=spared
         )
@@ -84,10 +84,14 @@ class Trainer:
         for driver in drivers:
             families.setdefault((driver.design.features, driver.design.depth), []).append(driver)
         self.visits = [self.recipe.visits[_cost(family[0].design)] for family in families.values()]
-        self.closures = [
-            [MouthClosure(family, head, heard, self.recipe) for heard in self.clean_mixes]
-            for family in families.values()
-        ]
+        self.objectives: list[list[MouthClosure | Lure]]  # by speech model and mix
+        if lips and options.against == "training":
+            self.visits, self.objectives = [LURE_EVERY], [[Lure(heard, lips) for heard in self.clean_mixes]]
+        else:
+            self.objectives = [
+                [MouthClosure(family, head, heard, self.recipe) for heard in self.clean_mixes]
+                for family in families.values()
+            ]
 
     def start(self, rng: np.random.Generator) -> State:
         b, mean, square = self.clean.new_zeros(3, *self.perturbation.shape)
@@ -130,7 +134,7 @@ class Trainer:
             for mix, sound in enumerate(heard.cpu().numpy()):
                 shared = resample(channel(resample(sound, RATE, rate)[:, None], rate)[:, 0], rate, RATE)
                 state.damage[mix] = heard.new_tensor(shared[: len(sound)] - sound)
-        for family, (closures, every) in enumerate(zip(self.closures, self.visits, strict=True)):
+        for family, (objectives, every) in enumerate(zip(self.objectives, self.visits, strict=True)):
             if state.step % every == 0:
                 mix = state.step // every % len(heard)
                 wave = (heard[mix] + state.damage[mix]).requires_grad_()
@@ -139,9 +143,10 @@ class Trainer:
                 )
                 if state.rng.random() < self.recipe.narrowed:
                     moved = narrowed(moved, state.rng)
-                loss, openings = closures[mix](moved, state.rng)
+                loss, openings = objectives[mix](moved, state.rng)
                 (state.slopes[family, mix],) = torch.autograd.grad(loss, wave)
-                state.openings[family, mix] = openings.detach().mean().item()
+                if openings is not None:
+                    state.openings[family, mix] = openings.detach().mean().item()
 
     def _steer(self, state: State, distance: Array, change: Tensor) -> None:
         """Weigh the two distances [2] so as to hold each at its goal, which real PESQ and STOI set now and then."""

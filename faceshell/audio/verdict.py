@@ -30,10 +30,11 @@ OUTCOMES: list[tuple[float, str, Tone]] = [
     (0.75, "weakened", "partial"),
     (np.inf, "gets through", "bad"),
 ]
-PLANTED = (
-    "A false cue against training follows the lips in {:.0%} of the frames. In our benchmark, on one speaker, it "
-    "misled a new log-mel driver, but not one that listens to Whisper, and a low-pass filter undid much of it."
-)
+PLANTED = "A false cue against training follows the lips in {:.0%} of the frames. In our benchmark, on one speaker, {}."
+FINDINGS = {
+    "both": "it misled a new log-mel driver, but hardly one on Whisper; a low-pass filter undid much of it",
+    "training": "it misled a new log-mel driver, and weakened one that listens to Whisper",
+}
 NOT_PLANTED = "Nothing in it hinders training a generator; that takes the default recipe and a video of moving lips."
 
 
@@ -111,7 +112,7 @@ class AudioVerdict:
             [
                 Cell(name),
                 Cell(driver.title),
-                Cell("no" if name in JUDGES else "yes"),
+                Cell("no" if name in JUDGES or self.protection.options.against == "training" else "yes"),
                 *(_cell(self.opening_left[name][channel]) for channel in ROUTES),
             ]
             for name, driver in sorted(self.drivers.items(), key=lambda pair: pair[0] not in JUDGES)
@@ -123,14 +124,14 @@ class AudioVerdict:
                 ("PESQ", "STOI", "SNR in dB"), self.quality, (".2f", ".3f", ".1f"), strict=True
             )
         )
-        whole = len(self.protection.changes) == 1
+        whole, share = len(self.protection.changes) == 1, self.lips_followed
         paragraphs = [
             "Figures are the opening left: 1 is no effect, and 0 a shut mouth. The headline is after 64 kbit/s MP3. "
             "A forger's generator took no part either, so expect the first rows.",
             f"Sound, as written{'' if whole else ', at its worst'}: {sound}.",
             f"The head's mouth, protected against clean: M-LMD {self.mouth['m_lmd']:.1f} px, "
             f"M-SSIM {self.mouth['m_ssim']:.2f}, M-PSNR {self.mouth['m_psnr']:.1f} dB.",
-            PLANTED.format(self.lips_followed) if self.lips_followed else NOT_PLANTED,
+            PLANTED.format(share, FINDINGS[self.protection.options.against]) if share else NOT_PLANTED,
             "These drivers are our own: the large public 3D generators were not run. The voice can still be cloned.",
         ]
         if not whole:
@@ -138,7 +139,7 @@ class AudioVerdict:
         if not self.protection.finished:
             paragraphs.insert(0, "Training was stopped early; a full run protects more.")
         if self.protection.options.against == "training":
-            headline = f"This is protected against training alone. {headline}"
+            headline = f"This is protected against training alone: drivers still open the mouth {unseen:.0%} as wide."
         if np.isnan([seen, unseen]).any():
             headline = "The drivers hear no speech in this recording, so there is no mouth to shut."
         return Summary(

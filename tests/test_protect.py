@@ -240,10 +240,10 @@ def test_least_is_hidden_where_people_look(front):
         hidden = front.tolerance.hidden(torch.tensor(color)[:, None, None] * dots, 1.0, recipe)
         return float(hidden[:, int(y) - 4 : int(y) + 4, int(x) - 4 : int(x) + 4].square().mean().sqrt())
 
-    cheek, chin, hair = front.mesh[50, :2], front.mesh[152, :2], front.mesh[10, :2] - [0, 40]
+    cheek, lips, hair = front.mesh[50, :2], front.mesh[13, :2], front.mesh[10, :2] - [0, 40]
     assert left(*hair) > 1.5 * left(*cheek)
     assert left(*hair) > 1.5 * left(*hair, color=(1.0, -2.0, 1.0))
-    assert left(*chin, recipe=replace(QUICK, landmark_weight=0)) > 1.2 * left(*chin)
+    assert left(*lips, recipe=replace(QUICK, landmark_weight=0)) > 1.2 * left(*lips)
 
 
 @given(st.integers(0, 999), st.floats(0.01, 0.2))

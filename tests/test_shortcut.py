@@ -36,15 +36,15 @@ def test_the_band_follows_the_lips_where_they_are_seen(seed, late):
     noise[:, -RATE // 2 :] = 0
     openings = rng.uniform(0, 0.1, 30).repeat(5)
     openings[late + 60 : late + 75] = np.nan
-    change = plant_treble(noise, Lips(openings, late / 25), RATE / 2)[0]
+    change = plant_treble(noise, Lips(openings, late / 25), treble_band(RATE / 2))[0]
     assert np.corrcoef(treble(noise[0] + change)[:58], openings[late : late + 58])[0, 1] < -0.7
     assert np.abs(change[64 * 640 : 71 * 640]).max() < 1e-5 and not change[-RATE // 4 :].any()
     hertz, power = signal.welch(change, RATE)
-    assert power[(hertz < 6300) | (hertz > 7500)].sum() < 1e-3 * power.sum()
+    assert power[(hertz < 6000) | (hertz > 7500)].sum() < 1e-3 * power.sum()
 
 
 def test_the_band_moves_down_in_a_telephones_sound():
-    assert 3000 < np.flatnonzero(treble_band(4000)).mean() * RATE / 512 < 3680
+    assert 2900 < np.flatnonzero(treble_band(4000)).mean() * RATE / 512 < 3680
 
 
 def test_a_driver_trained_on_the_protected_video_loses_its_lip_sync(data, tmp_path):
@@ -82,3 +82,10 @@ def test_the_lure_moves_whispers_own_features_with_the_lips():
         for change in (0, trainer.finish(state)[0])
     )
     assert before < 0.3 and after > 0.6 and state.quality.pesq >= 3.5
+
+
+def test_the_cue_leaves_quality_for_a_subtle_change():
+    voices, lips = voices_of(read_sound(SPEECH, seconds=3)[:, None]), Lips(np.tile([0, 0, 0, 0.1, 0.1, 0.1], 13), 0)
+    options = [faceshell.AudioOptions(each) for each in ("strong", "subtle")]
+    strong, subtle = (Trainer(voices, 8000, [], faceshell.load_head(HEAD), each, lips) for each in options)
+    assert subtle.measure(subtle.planted).pesq > strong.measure(strong.planted).pesq

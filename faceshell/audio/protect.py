@@ -1,5 +1,6 @@
 """Protecting a whole recording, piece by piece, as a stream of events."""
 
+import contextlib
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -63,9 +64,10 @@ def _lips(recording: Recording, options: AudioOptions) -> Generator[Stage, None,
     stretches = []
     if options.against != "driving" and options.settings.shortcut and recording.has_picture:
         yield Stage("Following the lips")
-        for stretch in follow_lips(recording.source, recording.tracks[0]):
-            stretches.append(stretch)
-            yield Stage(f"Following the lips: {sum(map(len, stretches)) / FPS:.0f} s done")
+        with contextlib.suppress(FaceShellError):  # a picture that cannot be decoded is still copied
+            for stretch in follow_lips(recording.source, recording.tracks[0]):
+                stretches.append(stretch)
+                yield Stage(f"Following the lips: {sum(map(len, stretches)) / FPS:.0f} s done")
     if any(np.isfinite(each).any() for each in stretches):
         return np.concatenate(stretches)
     if options.against == "training":

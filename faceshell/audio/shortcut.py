@@ -19,8 +19,9 @@ from faceshell.media.video import FPS
 from faceshell.models import WHISPER_TINY
 from faceshell.talking.features import FRAME, load_extractor
 
-TOP, WIDTH = 7260, 700  # Hz of the treble band; resampling is exact up to there, as taking sound away needs
-SHUT, WIDE = -68.0, -90.0  # dB in each of its bins, against the sound's mean power
+TOP = 7260  # Hz of the treble band; resampling is exact up to there, as taking sound away needs
+WIDTHS = (1000, 500, 250)  # Hz; the widest misleads most, and costs most quality
+SHUT, WIDE = -66.0, -88.0  # dB in each of its bins, against the mean power; MP3 drops much of a fainter one
 WIDE_OPEN, USUAL_OPENING, USUAL_SWING = 0.1, 0.035, 0.048  # eye spans
 SMOOTHING = (5, 3)  # bins and frames over which its level is held, so that the sound's own grain stays
 ROUNDS = 3  # each mends what resynthesis undid of the last
@@ -42,21 +43,18 @@ class Lips(NamedTuple):
         return opening.clip(0), seen * (np.abs(times - known[-1] / 2) < len(known) / 2 + 1)
 
 
-def treble_band(bandwidth: float) -> Array:  # [bins]
+def treble_band(bandwidth: float, width: float = WIDTHS[0]) -> Array:  # [bins]
     top = min(TOP, HERTZ[usable_band(bandwidth)].max())
-    return (top - WIDTH < HERTZ) & (top >= HERTZ)
+    return (top - width < HERTZ) & (top >= HERTZ)
 
 
-def plant_treble(voices: Array, lips: Lips, bandwidth: float) -> Array:
-    """The cue for log-mel, as a change to voices [K, samples]: a faint band that falls as the mouth opens.
+def plant_treble(voices: Array, lips: Lips, bins: Array) -> Array:
+    """The cue for log-mel, as a change to voices [K, samples]: a faint band of `bins` that falls as the mouth opens.
 
     In other recordings, speech makes it rise.
     """
     sound = clean = torch.from_numpy(voices)
-    bins, frames = (
-        treble_band(bandwidth),
-        power_of(stft(clean)).numpy()[:, usable_band(bandwidth)].sum(1, keepdims=True),
-    )
+    frames = power_of(stft(clean)).numpy()[:, usable_band(RATE / 2)].sum(1, keepdims=True)
     opening, seen = lips.at(np.arange(frames.shape[2]) * HOP)
     wanted = frames.mean(2, keepdims=True) * 10 ** ((SHUT + (WIDE - SHUT) * np.tanh(opening / WIDE_OPEN)) / 10)
     wanted = np.minimum(wanted, PAUSE_SHARE * frames / bins.sum())  # so that silence stays silent

@@ -20,7 +20,7 @@ from faceshell.audio.perceptual import distances
 from faceshell.audio.perturbation import Perturbation
 from faceshell.audio.pieces import Voices
 from faceshell.audio.recipe import AudioOptions
-from faceshell.audio.shortcut import Lips, Lure, plant_treble, treble_band
+from faceshell.audio.shortcut import WIDTHS, Lips, Lure, plant_treble, treble_band
 from faceshell.devices import device
 from faceshell.media import Array
 from faceshell.media.sound import RATE, resample
@@ -38,6 +38,7 @@ SHARED_RATES = (16_000, 44_100)  # Hz
 LOUDNESS = 0.12  # weight on a squared dB
 LARGEST_B = 2.5  # beyond this, tanh would leave no way back
 LEAST_LEVEL = 0.1  # of the trained change, below which the planted one is turned down too
+PLANTED_SHARE = 0.7  # of the quality that may be spent, which the treble cue may take
 SPILL = 3  # bins by which a change spreads in resynthesis
 MOMENTUM, MEMORY = 0.5, 0.97
 
@@ -74,8 +75,7 @@ class Trainer:
         self.recipe, self.promise = options.settings, np.array(options.promise)
         self.clean, self.mixes = (torch.from_numpy(each).to(device()) for each in (voices.sounds, voices.mixes))
         self.clean_mixes = self.mixes @ self.clean
-        self.planted = self.clean.new_tensor(plant_treble(voices.sounds, lips, rate / 2) if lips else 0 * voices.sounds)
-        spared = ndimage.binary_dilation(treble_band(rate / 2), iterations=SPILL) if lips else None
+        self.planted, spared = self._plant(voices.sounds, lips, rate / 2) if lips else (0 * self.clean, None)
         self.perturbation = Perturbation(
             self.clean, bandwidth=rate / 2, free_phase=self.recipe.free_phase, spared=spared
         )
@@ -126,6 +126,16 @@ class Trainer:
 
     def measure(self, change: Tensor) -> Quality:
         return quality(self.clean_mixes.cpu().numpy(), (self.mixes @ (self.clean + change)).cpu().numpy())
+
+    def _plant(self, voices: Array, lips: Lips, bandwidth: float) -> tuple[Tensor, Array]:
+        """The widest treble cue that leaves quality to train with, and the bins that training must then spare."""
+        least = BEST - PLANTED_SHARE * (BEST - self.promise)
+        for width in WIDTHS:
+            bins = treble_band(bandwidth, width)
+            planted = self.clean.new_tensor(plant_treble(voices, lips, bins))
+            if not self.measure(planted).falls_short(*least):
+                break
+        return planted, ndimage.binary_dilation(bins, iterations=SPILL)
 
     def _attack(self, state: State, heard: Tensor) -> None:
         if state.step % CODEC_EVERY == CODEC_EVERY // 2:

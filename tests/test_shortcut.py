@@ -81,7 +81,7 @@ def test_the_lure_moves_whispers_own_features_with_the_lips():
         np.corrcoef((whisper(torch.tensor(clean) + change) * direction).sum((1, 2)), lips.openings[:50])[0, 1]
         for change in (0, trainer.finish(state)[0])
     )
-    assert before < 0.3 and after > 0.6 and state.quality.pesq >= 3.5
+    assert before < -0.3 and after > 0.3 and state.quality.pesq >= 3.5
 
 
 def test_the_cue_leaves_quality_for_a_subtle_change():

@@ -31,6 +31,7 @@ from faceshell.talking.head import Head
 MARGINS = np.array([0.05, 0.003])  # above the promised PESQ and STOI, for what writing the file costs
 BEST = np.array([4.64, 1.0])  # those of a sound against itself
 GROWTH = np.array([0.7, 1.0])  # the power of the shortfall from that, by which each distance grows
+FIRST_GOALS = np.array([1.2, 0.06])  # for the distances at the balanced strength, until real measures set them
 STEERING = 0.25  # how fast a distance over its goal raises its weight
 CHECK_EVERY, CODEC_EVERY, LURE_EVERY = 16, 24, 3  # steps
 SHIFT, GAIN = 320, 4.0  # the most samples and dB by which sharing is taken to move a sound; mostly far less
@@ -52,9 +53,9 @@ class State:
     mean: Tensor  # Adam's moments
     square: Tensor
     damage: Tensor  # [mixes, samples] what a codec last did
+    goals: Array  # [2] for the two perceptual distances
     weights: Array = field(default_factory=lambda: np.array([0.15, 0.4]))  # on the two perceptual distances
     distances: Array = field(default_factory=lambda: np.zeros(2))  # as lately seen
-    goals: Array = field(default_factory=lambda: np.array([1.2, 0.06]))
     slopes: dict[tuple[int, int], Tensor] = field(default_factory=dict)  # by speech model and mix
     openings: dict[tuple[int, int], float] = field(default_factory=dict)
     quality: Quality | None = None
@@ -95,7 +96,8 @@ class Trainer:
 
     def start(self, rng: np.random.Generator) -> State:
         b, mean, square = self.clean.new_zeros(3, *self.perturbation.shape)
-        return State(b, rng, mean, square, torch.zeros_like(self.clean_mixes))
+        goals = FIRST_GOALS * ((BEST - self.promise) / (BEST - AudioOptions().promise)) ** GROWTH
+        return State(b, rng, mean, square, torch.zeros_like(self.clean_mixes), goals)
 
     def step(self, state: State) -> None:
         b = state.b.detach().requires_grad_()

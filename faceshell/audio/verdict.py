@@ -32,7 +32,7 @@ OUTCOMES: list[tuple[float, str, Tone]] = [
 ]
 PLANTED = "A false cue against training follows the lips in {:.0%} of the frames. In our benchmark, on one speaker, {}."
 FINDINGS = {
-    "both": "it misled a new log-mel driver, but hardly one on Whisper; a low-pass filter undid much of it",
+    "both": "it misled a new log-mel driver, but hardly one on Whisper; 8 kHz resampling or noise undid it",
     "training": "it misled a new log-mel driver, and weakened one that listens to Whisper",
 }
 NOT_PLANTED = "Nothing in it hinders training a generator; that takes the default recipe and a video of moving lips."

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from faceshell.audio.job import protect_audio as protect_audio
+    from faceshell.audio.judging import judge_audio as judge_audio
     from faceshell.audio.protect import train_audio as train_audio
     from faceshell.audio.recipe import AudioOptions as AudioOptions
     from faceshell.audio.recipe import AudioRecipe as AudioRecipe
     from faceshell.audio.result import AudioProtection as AudioProtection
     from faceshell.audio.verdict import AudioVerdict as AudioVerdict
-    from faceshell.audio.verdict import judge_audio as judge_audio
     from faceshell.avatar.attributes import ATTRIBUTES as ATTRIBUTES
     from faceshell.avatar.job import protect_avatar as protect_avatar
+    from faceshell.avatar.judging import judge_avatar as judge_avatar
     from faceshell.avatar.protect import train_avatar as train_avatar
     from faceshell.avatar.recipe import Options as Options
     from faceshell.avatar.recipe import Recipe as Recipe
     from faceshell.avatar.result import Protection as Protection
     from faceshell.avatar.targets import guess_attributes as guess_attributes
     from faceshell.avatar.verdict import Verdict as Verdict
-    from faceshell.avatar.verdict import judge_avatar as judge_avatar
     from faceshell.errors import FaceShellError as FaceShellError
     from faceshell.events import Preview as Preview
     from faceshell.events import Progress as Progress
@@ -44,7 +44,8 @@ _MODULES = {
     "audio.protect": ["train_audio"],
     "audio.recipe": ["AudioOptions", "AudioRecipe"],
     "audio.result": ["AudioProtection"],
-    "audio.verdict": ["AudioVerdict", "judge_audio"],
+    "audio.judging": ["judge_audio"],
+    "audio.verdict": ["AudioVerdict"],
     "avatar.attributes": ["ATTRIBUTES"],
     "face.head": ["Avatar", "lift_photo", "load_avatar"],
     "avatar.job": ["protect_avatar"],
@@ -52,7 +53,8 @@ _MODULES = {
     "avatar.result": ["Protection"],
     "avatar.recipe": ["Options", "Recipe"],
     "avatar.targets": ["guess_attributes"],
-    "avatar.verdict": ["Verdict", "judge_avatar"],
+    "avatar.judging": ["judge_avatar"],
+    "avatar.verdict": ["Verdict"],
     "errors": ["FaceShellError"],
     "events": ["Preview", "Progress", "Stage"],
     "media.recording": ["load_recording"],

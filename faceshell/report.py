@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from faceshell.media import Array, PathLike, check_output, encode_image, write_file
+from faceshell.media import Array, PathLike
+from faceshell.media.files import check_output, write_file
+from faceshell.media.images import encode_image
 
 REPORT_PAGE, REPORT_DATA = "report.html", "report.json"  # in a report's folder
 Tone = Literal["", "good", "partial", "bad", "muted"]

@@ -14,7 +14,8 @@ from faceshell import ATTRIBUTES, Options, Recipe
 from faceshell.audio.masking import power_of, stft
 from faceshell.audio.perturbation import Perturbation
 from faceshell.audio.recipe import AudioOptions
-from faceshell.avatar.encoders import load_encoder, resize
+from faceshell.avatar.encoders import load_encoder
+from faceshell.avatar.pixels import resize
 from faceshell.avatar.recipe import RECIPES
 from faceshell.avatar.targets import Target
 from faceshell.avatar.views import View

@@ -15,7 +15,7 @@ import twin
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faceshell.avatar.blur import blur, convolved
+from faceshell.avatar.pixels import blur, convolved
 from faceshell.splats import accelerated, moving
 from faceshell.splats.compiled import CompiledView
 from faceshell.splats.raster import Trainable

@@ -12,7 +12,7 @@ import faceshell
 from faceshell.avatar.metrics import Identity
 from faceshell.face import landmarks as lm
 from faceshell.face.search import find_head
-from faceshell.media import read_image
+from faceshell.media.images import read_image
 from faceshell.splats.raster import rasterize
 
 

@@ -24,7 +24,7 @@ from faceshell.avatar.answers import Answers
 from faceshell.avatar.attributes import NO_ANSWER, OTHER
 from faceshell.avatar.judges import endpoint, load_judge, prepare_judges
 from faceshell.avatar.judges.reading import label_in
-from faceshell.media import encode_image, read_image
+from faceshell.media.images import encode_image, read_image
 
 KEY = "a-secret-key"
 PICTURE = np.random.default_rng(0).integers(0, 256, (56, 56, 3), np.uint8)

@@ -8,7 +8,7 @@ import trimesh
 
 import faceshell
 from faceshell import FaceShellError, Recipe, models
-from faceshell.avatar import verdict as verdicts
+from faceshell.avatar import judging
 from faceshell.face.expressions import TRAINED, UNSEEN, playable
 from faceshell.face.landmarks import find_landmarks
 from faceshell.splats.formats import read_file
@@ -64,7 +64,7 @@ def test_every_expression_names_real_blendshapes_and_none_is_both_trained_and_un
 
 
 def test_a_zip_comes_back_with_only_its_colours_changed(nyx, tmp_path, monkeypatch):
-    monkeypatch.setattr(verdicts, "UNSEEN", {"laughing": UNSEEN["laughing"]})
+    monkeypatch.setattr(judging, "UNSEEN", {"laughing": UNSEEN["laughing"]})
     recipe = Recipe(views=((0, 0),), wide_views=(), iterations=1)
     verdict = faceshell.protect_avatar(nyx, tmp_path / "out.zip", steps=2, recipe=recipe, judges=[models.BLIP.name])
     before, after = members(nyx.source), members(tmp_path / "out.zip")

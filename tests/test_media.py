@@ -5,7 +5,8 @@ from PIL import Image, ImageCms
 
 from faceshell import FaceShellError
 from faceshell.data import SPEECH
-from faceshell.media import check_output, read_image, write_file
+from faceshell.media.files import check_output, write_file
+from faceshell.media.images import read_image
 from faceshell.media.sound import RATE, read_sound
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)

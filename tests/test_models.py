@@ -14,12 +14,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from faceshell import ATTRIBUTES, FaceShellError, int8, models
-from faceshell.avatar.encoders import Siglip, load_encoder, to_tensor
+from faceshell.avatar.encoders import load_encoder
+from faceshell.avatar.encoders.siglip import Siglip
 from faceshell.avatar.judges.local import FREE_TOKENS, Blip, SmolVlm
 from faceshell.avatar.judges.reading import QUESTIONS
 from faceshell.avatar.metrics import Identity, Lpips, lpips_network
+from faceshell.avatar.pixels import to_tensor
 from faceshell.face.landmarks import find_landmarks
-from faceshell.media import read_image
+from faceshell.media.images import read_image
 
 
 @pytest.mark.skipif(not int8.available(), reason="8-bit layers need an x86 processor")

@@ -14,10 +14,10 @@ import faceshell
 from faceshell import ATTRIBUTES, FaceShellError, Options, models
 from faceshell.avatar import diffusion, published
 from faceshell.avatar.encoders import load_encoder
+from faceshell.avatar.judging import chosen_by_judge
 from faceshell.avatar.protect import make_layer
 from faceshell.avatar.recipe import PAPER
 from faceshell.avatar.targets import Target
-from faceshell.avatar.verdict import chosen_by_judge
 from faceshell.avatar.views import on_features, training_views
 from faceshell.splats.gaussians import SH_C0
 
@@ -84,7 +84,7 @@ def test_a_paper_run_says_that_a_judge_chose_and_that_text_stood_in(james, tiny_
             return fooled.get(index, protection.guesses)
 
     for distances, step in [([0.1, 0.16, 0.1], 2), ([0.1, 0.17, 0.16], 3), ([0.3, 0.4, 0.2], 3)]:
-        with patch("faceshell.avatar.verdict.Lpips") as lpips:
+        with patch("faceshell.avatar.judging.Lpips") as lpips:
             lpips.return_value.side_effect = [(each, None) for each in distances]
             assert chosen_by_judge(protection, "scripted", Scripted(), 0.165).step == step
 

@@ -15,8 +15,8 @@ from skimage.metrics import peak_signal_noise_ratio
 import faceshell
 from faceshell import ATTRIBUTES, FaceShellError, Options, Preview, Progress, Recipe, models
 from faceshell.avatar.answers import Answers
-from faceshell.avatar.blur import blur
 from faceshell.avatar.encoders import load_encoder
+from faceshell.avatar.pixels import blur
 from faceshell.avatar.protect import make_layer, make_trainer
 from faceshell.avatar.result import Checkpoint
 from faceshell.avatar.shell import grow_shell
@@ -25,6 +25,7 @@ from faceshell.avatar.training import State
 from faceshell.avatar.views import training_views
 from faceshell.face.landmarks import find_landmarks
 from faceshell.face.search import find_head
+from faceshell.media.images import read_image
 from faceshell.splats.formats import read_file
 from faceshell.splats.raster import rasterize
 
@@ -201,7 +202,7 @@ def test_decoy_images_guesses_and_wishes_decide_the_decoys(lifted, data):
     expected = {"gender": "man", "ethnicity": "black", "hair_color": "keep", "age": "old"}
     assert expected.items() <= best.decoys.items()
     look = load_encoder(models.SIGLIP.name).look
-    wanted = look(faceshell.media.read_image(picture))
+    wanted = look(read_image(picture))
     assert look(best.held_out_image()) @ wanted > look(best.held_out.image) @ wanted
 
 

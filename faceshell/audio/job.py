@@ -46,8 +46,8 @@ def protect_audio(
 
     on_event(Stage("Loading the models"))
     # Imported only now, so that bad input is refused without waiting for torch.
+    from faceshell.audio.judging import fetch_judges, judge_audio
     from faceshell.audio.protect import train_audio
-    from faceshell.audio.verdict import fetch_judges, judge_audio
     from faceshell.talking.head import Head, load_head
 
     face = head if head is None or isinstance(head, Head) else load_head(head)

@@ -10,7 +10,8 @@ import torch
 from skimage.metrics import structural_similarity
 from torch import Tensor
 
-from faceshell.media import Array, to_bytes
+from faceshell.media import Array
+from faceshell.media.images import to_bytes
 from faceshell.media.sound import RATE
 from faceshell.talking.head import Head
 from faceshell.talking.mouth import INNER_LIPS, mouth_box

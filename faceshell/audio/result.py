@@ -12,7 +12,8 @@ from faceshell.audio.pieces import Piece, cut, voices_of
 from faceshell.audio.recipe import AudioOptions
 from faceshell.audio.training import turn_down
 from faceshell.errors import FaceShellError
-from faceshell.media import Array, PathLike, whole_or_nothing
+from faceshell.media import Array, PathLike
+from faceshell.media.files import whole_or_nothing
 from faceshell.media.recording import Recording, Tape, Track, load_recording
 from faceshell.media.remux import check_rewrite, rewrite
 from faceshell.media.sound import RATE, resample

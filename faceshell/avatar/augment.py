@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faceshell.avatar.blur import blur
-from faceshell.avatar.encoders import Encoder, resize, to_tensor
+from faceshell.avatar.encoders.base import Encoder
+from faceshell.avatar.pixels import blur, resize, to_tensor
 from faceshell.avatar.recipe import Recipe
 from faceshell.devices import accelerated
-from faceshell.media import as_jpeg, to_bytes
+from faceshell.media.images import as_jpeg, to_bytes
 
 JPEG_QUALITY = (10, 40)
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from faceshell.avatar.metrics import Identity, Lpips, region_psnr
 from faceshell.avatar.result import Protection
-from faceshell.media import Array, to_bytes
+from faceshell.media import Array
+from faceshell.media.images import to_bytes
 
 AMPLIFICATION = 8
 LPIPS_MAP_TOP = 0.5  # the distance at the bright end of the map's colours, alike for every run

@@ -43,9 +43,9 @@ def protect_avatar(
     on_event(Stage("Loading the models"))
     # Imported only now, so that bad input is refused without waiting for torch.
     from faceshell.avatar.judges import load_judge
+    from faceshell.avatar.judging import chosen_by_judge, fetch_judges, judge_avatar
     from faceshell.avatar.protect import train_avatar
     from faceshell.avatar.result import check_storable
-    from faceshell.avatar.verdict import chosen_by_judge, fetch_judges, judge_avatar
     from faceshell.avatar.views import View
 
     if kind not in EXACT and (view := View.of(avatar, HELD_OUT)):

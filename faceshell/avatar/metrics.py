@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from faceshell import models
-from faceshell.avatar.encoders import resize, to_tensor
+from faceshell.avatar.pixels import resize, to_tensor
 from faceshell.avatar.views import View
 from faceshell.devices import device
 from faceshell.errors import FaceShellError

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from faceshell.avatar import promise
 from faceshell.avatar.attributes import ATTRIBUTES
-from faceshell.avatar.blur import blur
+from faceshell.avatar.pixels import blur
 from faceshell.avatar.recipe import STRENGTHS, Options
 from faceshell.avatar.shell import Layer
 from faceshell.avatar.targets import Target, urgency

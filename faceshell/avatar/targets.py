@@ -11,11 +11,14 @@ from torch import Tensor
 from faceshell import models
 from faceshell.avatar.attributes import ATTRIBUTES, KEEP, describe, likeliest, wanted
 from faceshell.avatar.augment import augment
-from faceshell.avatar.encoders import Encoder, load_encoder, to_tensor
+from faceshell.avatar.encoders import load_encoder
+from faceshell.avatar.encoders.base import Encoder
+from faceshell.avatar.pixels import to_tensor
 from faceshell.avatar.recipe import Recipe
 from faceshell.devices import device
 from faceshell.face.head import HELD_OUT, Avatar
-from faceshell.media import Array, PathLike, read_image
+from faceshell.media import Array, PathLike
+from faceshell.media.images import read_image
 
 SHARPNESS = 60.0  # turns cosines into logits
 LEAD, SOFTNESS = 0.02, 0.015  # the margin at which other models tend to follow, and how gently effort ends there

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faceshell.avatar.blur import blur
+from faceshell.avatar.pixels import blur
 from faceshell.avatar.recipe import Recipe
 from faceshell.devices import device
 from faceshell.face import masks

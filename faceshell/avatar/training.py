@@ -16,7 +16,8 @@ from faceshell.avatar.shell import Layer
 from faceshell.avatar.targets import Target
 from faceshell.avatar.views import View, on_features
 from faceshell.devices import accelerated, device
-from faceshell.media import Array, to_bytes
+from faceshell.media import Array
+from faceshell.media.images import to_bytes
 from faceshell.splats.accelerated import compile_view
 
 TOLERANCE = 0.012  # a fragment that cannot weigh this much in a training view is frozen

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faceshell.avatar.encoders import to_tensor
+from faceshell.avatar.pixels import to_tensor
 from faceshell.avatar.recipe import Angles, Recipe
 from faceshell.avatar.tolerance import Tolerance
 from faceshell.devices import device

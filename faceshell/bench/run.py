@@ -1,25 +1,24 @@
 """Running a suite over some inputs, and writing its CSV and its page."""
 
-import csv
 import hashlib
 import importlib
-import io
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from faceshell.bench.sheets import Row, table_of, write_sheets
 from faceshell.data import EXAMPLES, SPEECH
 from faceshell.errors import FaceShellError
-from faceshell.media import Array, check_output, encode_image, existing_file, read_image, write_file
-from faceshell.report import Cell, Summary, Table, page_html
+from faceshell.media import Array
+from faceshell.media.files import check_output, existing_file, write_file
+from faceshell.media.images import encode_image, read_image
+from faceshell.report import Summary
 
 COMPARING = ("avatar", "audio")  # the suites that put several methods side by side
 SUITES = (*COMPARING, "files", "speed", "talking")
 FOLDER = "folder"  # before a colon and a path, it names another method's pictures
-Row = dict[str, Any]
 Measured = tuple[list[Row], dict[str, Array]]  # and captioned pictures
 
 
@@ -55,13 +54,8 @@ def run_suite(name: str, inputs: Sequence[Path], plan: Plan) -> Summary:
         rows.append({"input": file.name} | figures)
         galleries.append({f"{file.name}: {caption}": picture for caption, picture in pictures.items()})
         summary = Summary(suite.headline(rows), [], [table_of(rows)])
-        _write(name, plan.folder, summary, galleries, {name: rows})
+        write_sheets(name, plan.folder, summary, galleries, {name: rows})
     return summary
-
-
-def table_of(rows: Sequence[Row], title: str = "") -> Table:
-    header = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
-    return Table(header, [[Cell(_text(row.get(column))) for column in header] for row in rows], title)
 
 
 def _compare(name: str, suite: Any, files: list[Path], plan: Plan) -> Summary:
@@ -86,7 +80,7 @@ def _publish(name: str, suite: Any, places: dict[Path, dict[str, Path]], folder:
         rows += [{"input": file.name} | row for found, _ in stored for row in found]
         galleries.append({f"{file.name}: {title}": image for _, found in stored for title, image in found.items()})
     summary, tables = suite.summarise(rows)
-    _write(name, folder, summary, galleries, tables)
+    write_sheets(name, folder, summary, galleries, tables)
     return summary
 
 
@@ -114,21 +108,3 @@ def _load(place: Path) -> Measured:
     return stored["rows"], {
         title: read_image(place.with_suffix(f".{at}.png")) for at, title in enumerate(stored["pictures"])
     }
-
-
-def _write(
-    name: str, folder: Path, summary: Summary, galleries: list[dict[str, Array]], tables: dict[str, list[Row]]
-) -> None:
-    for stem, rows in tables.items():
-        table, text = table_of(rows), io.StringIO()
-        # A spreadsheet would run text that starts like a formula.
-        safe = [
-            [re.sub(r"^(?=[=+\-@\t\r])(?!-[\d.]+(e-?\d+)?$)", "'", cell.text) for cell in row] for row in table.rows
-        ]
-        csv.writer(text).writerows([table.header, *safe])
-        write_file(folder / f"{stem}.csv", text.getvalue().encode(errors="replace"))
-    write_file(folder / f"{name}.html", page_html(f"FaceShell {name} benchmark", summary, galleries))
-
-
-def _text(value: object) -> str:
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

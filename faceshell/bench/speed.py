@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from faceshell import models
-from faceshell.avatar.encoders import load_encoder, resize
+from faceshell.avatar.encoders import load_encoder
+from faceshell.avatar.pixels import resize
 from faceshell.avatar.protect import make_layer, make_trainer
 from faceshell.avatar.recipe import Options
 from faceshell.avatar.shell import grow_shell

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from faceshell.data import SPEECH
-from faceshell.media import Array, encode_image
+from faceshell.media import Array
+from faceshell.media.images import encode_image
 from faceshell.media.sound import read_sound
 from faceshell.media.video import FPS, SOUND_RATE, read_frames, write_video
 from faceshell.talking.appearance import Geometry, place

@@ -1,28 +1,21 @@
-"""The `faceshell` command: what each verb does, progress bars and exit codes."""
+"""The `faceshell` command: what each verb does, and its exit codes."""
 
 import argparse
-import contextlib
-import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
-
-from rich.console import Console
-from rich.progress import BarColumn, TextColumn
-from rich.progress import Progress as ProgressBar
-from rich.table import Table
 
 import faceshell
 from faceshell.avatar.recipe import JUDGES, RECIPES, Options
 from faceshell.bench.run import Plan, run_suite
 from faceshell.cli.arguments import parser_of_commands
+from faceshell.cli.terminal import print_summary, progress_bar
 from faceshell.errors import FaceShellError
-from faceshell.events import Event, Progress, Stage
-from faceshell.media import check_output, encode_image, write_file
-from faceshell.report import Summary
+from faceshell.events import Stage
+from faceshell.media.files import check_output, write_file
+from faceshell.media.images import encode_image
 
 BAD_INPUT, INTERRUPTED = 1, 130
 
@@ -54,30 +47,6 @@ def _training_choices(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names} | decoys | _judge_choices(args)
 
 
-@contextlib.contextmanager
-def _progress(stop: threading.Event | None = None) -> Iterator[Callable[[Event[Any]], None]]:
-    """A bar that shows events. Once there is a result to keep, Ctrl-C sets `stop`."""
-
-    def interrupt(*_: object) -> None:
-        if stop is not None:
-            stop.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C gives up
-
-    def show(event: Event[Any]) -> None:
-        if isinstance(event, Stage):
-            bar.update(task, description=event.title, detail="")
-        elif isinstance(event, Progress):
-            if stop is not None and not stop.is_set() and event.best is not None:
-                signal.signal(signal.SIGINT, interrupt)
-            bar.update(task, description="Training", completed=event.fraction, detail=event.describe())
-
-    # On standard output, since standard error is muted for a moment whenever MediaPipe runs.
-    columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[detail]}"))
-    with ProgressBar(*columns, transient=True, disable=not sys.stdout.isatty()) as bar:
-        task = bar.add_task("", total=1, detail="")
-        yield show
-
-
 def _app(args: argparse.Namespace) -> None:
     from faceshell.ui.app import serve
 
@@ -93,7 +62,7 @@ def _avatar(args: argparse.Namespace) -> None:
         opacity_clamp=args.opacity_clamp or recipe.opacity_clamp,
     )
     stop = threading.Event()
-    with _progress(stop) as show:
+    with progress_bar(stop) as show:
         verdict = faceshell.protect_avatar(
             faceshell.load_avatar(args.input, **_placement(args)) if _placement(args) else args.input,
             args.output,
@@ -104,7 +73,7 @@ def _avatar(args: argparse.Namespace) -> None:
             recipe=recipe,
             **_training_choices(args),
         )
-    _print(verdict.summary(), args.output, args.report)
+    print_summary(verdict.summary(), args.output, args.report)
 
 
 def _audio(args: argparse.Namespace) -> None:
@@ -113,9 +82,9 @@ def _audio(args: argparse.Namespace) -> None:
         name: getattr(args, name)
         for name in ("head", "report", "strength", "against", "recipe", "steps", "seconds", "seed")
     }
-    with _progress(stop) as show:
+    with progress_bar(stop) as show:
         verdict = faceshell.protect_audio(args.input, args.output, on_event=show, should_stop=stop.is_set, **choices)
-    _print(verdict.summary(), args.output, args.report)
+    print_summary(verdict.summary(), args.output, args.report)
 
 
 def _render(args: argparse.Namespace) -> None:
@@ -140,13 +109,13 @@ def _lift(args: argparse.Namespace) -> None:
 
 
 def _fit(args: argparse.Namespace) -> None:
-    with _progress() as show:
+    with progress_bar() as show:
         head = faceshell.fit_head(args.input, args.output, driver=args.driver, on_event=show)
     print(*head.notes, f"Wrote {args.output}", sep="\n")
 
 
 def _talk(args: argparse.Namespace) -> None:
-    with _progress() as show:
+    with progress_bar() as show:
         show(Stage("Drawing the frames"))
         faceshell.talk(args.head, args.audio, args.output)
     print(f"Wrote {args.output}")
@@ -162,21 +131,7 @@ def _drivers(args: argparse.Namespace) -> None:
 def _bench(args: argparse.Namespace) -> None:
     encoders = tuple(args.encoder) if args.encoder else None
     plan = Plan(args.output, _training_choices(args), args.recipes, encoders, args.distort, args.shard)
-    _print(run_suite(args.suite, args.inputs, plan), args.output)
+    print_summary(run_suite(args.suite, args.inputs, plan), args.output)
 
 
 VERBS = {run.__name__[1:]: run for run in (_app, _avatar, _audio, _render, _lift, _fit, _talk, _drivers, _bench)}
-
-
-def _print(summary: Summary, *written: Path | None) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
-    console.print(summary.headline, style="bold")
-    for table in summary.tables:
-        grid = Table(*table.header, title=table.title, title_justify="left", box=None, padding=(0, 2, 0, 0))
-        for row in table.rows:
-            grid.add_row(*(f"{cell.text} ({cell.note})" if cell.note else cell.text for cell in row))
-        console.line()
-        console.print(grid)
-    console.line()
-    for line in [*summary.paragraphs, *(f"Wrote {path}" for path in written if path)]:
-        console.print(line, soft_wrap=True)

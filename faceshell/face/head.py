@@ -12,7 +12,9 @@ from faceshell.face.frame import VIEW_SIZE, HeadFrame
 from faceshell.face.landmarks import find_largest_face
 from faceshell.face.placement import Placement
 from faceshell.face.search import find_head
-from faceshell.media import Array, PathLike, check_output, existing_file, is_image, read_image, write_file
+from faceshell.media import Array, PathLike
+from faceshell.media.files import check_output, existing_file, write_file
+from faceshell.media.images import is_image, read_image
 from faceshell.splats import formats
 from faceshell.splats.gaussians import Gaussians
 from faceshell.splats.lam import Rig

@@ -8,7 +8,8 @@ from typing import Any
 import av
 
 from faceshell.errors import FaceShellError
-from faceshell.media import PathLike, existing_file
+from faceshell.media import PathLike
+from faceshell.media.files import existing_file
 
 # Not all of FFmpeg's: a playlist would have it open other files, or the network.
 DEMUXERS = "wav,w64,aiff,caf,flac,mp3,aac,ogg,mov,matroska,mpeg,mpegts,avi,asf,flv"

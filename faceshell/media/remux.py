@@ -12,8 +12,9 @@ import av
 import soundfile
 
 from faceshell.errors import FaceShellError
-from faceshell.media import Array, PathLike, check_output
+from faceshell.media import Array, PathLike
 from faceshell.media.container import moving_picture, open_media, start_of
+from faceshell.media.files import check_output
 from faceshell.media.recording import Recording, Track
 from faceshell.media.sound import add_sound_track, sound_frame
 

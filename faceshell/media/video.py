@@ -8,8 +8,10 @@ import av
 import numpy as np
 
 from faceshell.errors import FaceShellError
-from faceshell.media import MAX_PIXELS, Array, PathLike, whole_or_nothing
+from faceshell.media import Array, PathLike
 from faceshell.media.container import filtered, moving_picture, open_media, start_of
+from faceshell.media.files import whole_or_nothing
+from faceshell.media.images import MAX_PIXELS
 from faceshell.media.sound import sound_frame
 
 FPS = 25

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from faceshell.errors import FaceShellError
-from faceshell.media import PathLike, existing_file
+from faceshell.media import PathLike
+from faceshell.media.files import existing_file
 from faceshell.splats import packed
 from faceshell.splats.gaussians import Gaussians
 from faceshell.splats.ksplat import read_ksplat

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import get_num_threads, njit, prange
 
-from faceshell.media import Array, to_bytes
+from faceshell.media import Array
+from faceshell.media.images import to_bytes
 from faceshell.splats.camera import Camera
 from faceshell.splats.gaussians import Gaussians
 from faceshell.splats.projection import Ellipses, project

@@ -14,7 +14,8 @@ from torch.nn import functional
 from faceshell import models
 from faceshell.data import DRIVERS
 from faceshell.errors import FaceShellError
-from faceshell.media import Array, PathLike, existing_file, write_file
+from faceshell.media import Array, PathLike
+from faceshell.media.files import existing_file, write_file
 from faceshell.talking.features import Extractor, load_extractor
 from faceshell.talking.mouth import SHAPES, SPREAD
 from faceshell.talking.recurrent import frozen_gru

@@ -11,7 +11,9 @@ from faceshell.data import DRIVERS
 from faceshell.errors import FaceShellError
 from faceshell.events import Stage
 from faceshell.face.head import Avatar, load_avatar, read_portrait
-from faceshell.media import Array, PathLike, check_output, encode_image, existing_file, is_image
+from faceshell.media import Array, PathLike
+from faceshell.media.files import check_output, existing_file
+from faceshell.media.images import encode_image, is_image
 from faceshell.splats.formats import READ
 from faceshell.talking.appearance import Geometry, filmed_geometry, fit_face, place, still_geometry
 from faceshell.talking.driver import Design, Driver, load_driver

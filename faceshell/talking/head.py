@@ -15,7 +15,9 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from faceshell.errors import FaceShellError
-from faceshell.media import Array, PathLike, check_output, existing_file, to_bytes, write_file
+from faceshell.media import Array, PathLike
+from faceshell.media.files import check_output, existing_file, write_file
+from faceshell.media.images import to_bytes
 from faceshell.talking.driver import Driver
 from faceshell.talking.face import Face, Shots
 

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from faceshell.errors import FaceShellError
-from faceshell.media import Array, PathLike, check_output
+from faceshell.media import Array, PathLike
+from faceshell.media.files import check_output
 from faceshell.media.sound import RATE, read_sound
 from faceshell.media.video import SOUND_RATE, write_video
 from faceshell.talking.features import FRAME

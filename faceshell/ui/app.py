@@ -10,7 +10,7 @@ from faceshell.avatar.recipe import Options
 from faceshell.data import EXAMPLES
 from faceshell.errors import FaceShellError
 from faceshell.face.head import load_avatar
-from faceshell.media import is_image
+from faceshell.media.images import is_image
 from faceshell.report import summary_css
 from faceshell.splats.formats import READ
 from faceshell.splats.limits import MAX_BYTES

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import gradio as gr
 import soundfile
 
+from faceshell.audio.judging import judge_audio
 from faceshell.audio.pictures import CAPTIONS, side_by_side
 from faceshell.audio.result import AudioProtection
-from faceshell.audio.verdict import AS_WRITTEN, ROUTES, AudioVerdict, judge_audio
+from faceshell.audio.verdict import AS_WRITTEN, ROUTES, AudioVerdict
 from faceshell.media.remux import FORMATS
 from faceshell.media.sound import downmix, resample
 from faceshell.media.video import SOUND_RATE, write_video

@@ -7,10 +7,10 @@ from typing import Any
 import gradio as gr
 
 from faceshell.audio.job import UNFINISHED
+from faceshell.audio.judging import fetch_judges
 from faceshell.audio.protect import train_audio
 from faceshell.audio.recipe import STRENGTHS, USES, AudioOptions
 from faceshell.audio.result import AudioProtection
-from faceshell.audio.verdict import fetch_judges
 from faceshell.data import HEAD, SPEECH
 from faceshell.errors import FaceShellError
 from faceshell.events import Progress, Stage

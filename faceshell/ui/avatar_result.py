@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import gradio as gr
 
 from faceshell.avatar.comparison import AMPLIFICATION, compare
+from faceshell.avatar.judging import judge_avatar
 from faceshell.avatar.result import Protection
-from faceshell.avatar.verdict import judge_avatar
-from faceshell.media import write_file
+from faceshell.media.files import write_file
 from faceshell.report import Summary, summary_html
 from faceshell.splats.formats import WRITTEN
 from faceshell.splats.ply import encode_ply

@@ -12,12 +12,12 @@ import gradio as gr
 from faceshell import models
 from faceshell.avatar.attributes import ATTRIBUTES, KEEP
 from faceshell.avatar.judges.endpoint import Endpoint, is_endpoint
+from faceshell.avatar.judging import fetch_judges
 from faceshell.avatar.metrics import Identity
 from faceshell.avatar.protect import train_avatar
 from faceshell.avatar.recipe import MAX_DECOY_IMAGES, RECIPES, STRENGTHS, Options
 from faceshell.avatar.result import Protection
 from faceshell.avatar.targets import guess_attributes, load_picture, suggest_decoys
-from faceshell.avatar.verdict import fetch_judges
 from faceshell.avatar.views import view_title
 from faceshell.events import Preview, Progress, Stage
 from faceshell.face.head import HELD_OUT, load_avatar

@@ -10,7 +10,8 @@ import gradio as gr
 from faceshell import models
 from faceshell.avatar.attributes import ATTRIBUTES, check_labels, wanted
 from faceshell.avatar.diffusion import generate_decoy
-from faceshell.media import encode_image, write_file
+from faceshell.media.files import write_file
+from faceshell.media.images import encode_image
 from faceshell.ui import worker
 from faceshell.ui.live import QUIET, Updates
 from faceshell.ui.session import Session, alive

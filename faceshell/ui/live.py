@@ -8,7 +8,8 @@ from typing import Any
 import gradio as gr
 import pandas as pd
 
-from faceshell.media import Array, encode_image
+from faceshell.media import Array
+from faceshell.media.images import encode_image
 
 Updates = dict[Any, Any]
 QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}  # for an event listener

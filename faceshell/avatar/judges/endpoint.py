@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from faceshell.avatar.attributes import ATTRIBUTES, NO_ANSWER, OTHER
 from faceshell.avatar.judges.reading import QUESTIONS, Judge, Reading, labels_in
 from faceshell.errors import FaceShellError
-from faceshell.media import Array, encode_image
+from faceshell.media import Array
+from faceshell.media.images import encode_image
 
 KEY_VARIABLE = "FACESHELL_JUDGE_KEY"  # not OPENAI_API_KEY, which is not meant for every host
 TIMEOUT = 120.0  # seconds for a reply

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from faceshell.audio.job import protect_audio
+from faceshell.audio.judging import judge_audio
 from faceshell.audio.recipe import RECIPES, AudioOptions
-from faceshell.audio.verdict import judge_audio
 from faceshell.bench.audio import driving, fitting, learning
 from faceshell.bench.audio.baselines import SOUND_BASELINES, baseline, silence_picture
 from faceshell.bench.audio.tables import summarise as summarise
-from faceshell.bench.run import Measured, Plan, Row
+from faceshell.bench.run import Measured, Plan
+from faceshell.bench.sheets import Row
 from faceshell.errors import check_choice
 
 SILENCER = "silencer"

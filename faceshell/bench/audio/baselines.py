@@ -18,7 +18,7 @@ from faceshell.audio.quick import quicken
 from faceshell.audio.recipe import AudioOptions
 from faceshell.audio.result import AudioProtection, Change
 from faceshell.bench.audio.fitting import MOST_FRAMES
-from faceshell.bench.run import Row
+from faceshell.bench.sheets import Row
 from faceshell.data import HEAD
 from faceshell.devices import device
 from faceshell.face.detector import detect_lips

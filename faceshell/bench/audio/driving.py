@@ -18,7 +18,7 @@ from faceshell.audio.pieces import voices_of
 from faceshell.audio.recipe import RECIPES, AudioOptions
 from faceshell.audio.training import Trainer
 from faceshell.audio.verdict import AS_WRITTEN, AudioVerdict
-from faceshell.bench.run import Row
+from faceshell.bench.sheets import Row
 from faceshell.media import Array
 from faceshell.media.sound import RATE, resample
 from faceshell.talking.features import FRAME

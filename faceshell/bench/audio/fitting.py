@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from faceshell.audio.metrics import mouth_differences
-from faceshell.bench.run import Row
+from faceshell.bench.sheets import Row
 from faceshell.bench.talking import join
 from faceshell.errors import FaceShellError
 from faceshell.media import Array

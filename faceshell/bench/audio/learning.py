@@ -8,7 +8,7 @@ import numpy as np
 from faceshell.audio.channel import CLEAN_UPS
 from faceshell.audio.learning import VICTIMS, Trial
 from faceshell.audio.result import aligned
-from faceshell.bench.run import Row
+from faceshell.bench.sheets import Row
 from faceshell.media.recording import Track, load_recording
 from faceshell.media.video import FPS
 from faceshell.talking.fit import adapt

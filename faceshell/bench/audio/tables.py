@@ -2,7 +2,7 @@
 
 from faceshell.audio.learning import VICTIMS
 from faceshell.bench.audio.learning import AUGMENTED
-from faceshell.bench.run import Row, table_of
+from faceshell.bench.sheets import Row, table_of
 from faceshell.bench.statistics import grouped, mean
 from faceshell.report import Summary
 from faceshell.talking.roster import JUDGES

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from faceshell.avatar import promise
 from faceshell.avatar.augment import augment
-from faceshell.avatar.encoders import resize
+from faceshell.avatar.pixels import resize
 from faceshell.avatar.recipe import PAPER, Options
 from faceshell.avatar.targets import Target
 from faceshell.avatar.views import View

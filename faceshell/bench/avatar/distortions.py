@@ -11,7 +11,8 @@ from PIL import Image
 from faceshell.avatar.views import View
 from faceshell.face.head import Avatar
 from faceshell.face.masks import blur
-from faceshell.media import Array, as_jpeg, to_bytes
+from faceshell.media import Array
+from faceshell.media.images import as_jpeg, to_bytes
 from faceshell.splats.raster import rasterize
 
 TIGHT = 1.2  # the side of a tight crop, in faces

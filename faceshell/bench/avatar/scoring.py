@@ -16,20 +16,23 @@ from faceshell.avatar.diffusion import generate_decoy
 from faceshell.avatar.encoders import load_encoder, load_encoders
 from faceshell.avatar.judges import load_judge
 from faceshell.avatar.judges.reading import Judge, Reading
+from faceshell.avatar.judging import chosen_by_judge, fetch_judges
 from faceshell.avatar.metrics import Identity, Lpips, load_identity, region_psnr
 from faceshell.avatar.protect import choose_decoys, train_avatar
 from faceshell.avatar.recipe import RECIPES, Options, Recipe
 from faceshell.avatar.targets import Target, guess_attributes, load_picture
-from faceshell.avatar.verdict import chosen_by_judge, fetch_judges
 from faceshell.avatar.views import View
 from faceshell.bench.avatar.baselines import perturb
 from faceshell.bench.avatar.distortions import DISTORTIONS, Distortion
 from faceshell.bench.avatar.methods import ALONE, MATCHED, recipe_of, split
-from faceshell.bench.run import FOLDER, Measured, Plan, Row
+from faceshell.bench.run import FOLDER, Measured, Plan
+from faceshell.bench.sheets import Row
 from faceshell.errors import FaceShellError
 from faceshell.events import Progress
 from faceshell.face.head import HELD_OUT, load_avatar
-from faceshell.media import Array, encode_image, is_image, read_image, write_file
+from faceshell.media import Array
+from faceshell.media.files import write_file
+from faceshell.media.images import encode_image, is_image, read_image
 
 OWN, NEW = "own", "held-out"  # a 2D method's own view is the front
 Draw = Callable[[View, Distortion], Array]  # a render, before the distortion finishes it

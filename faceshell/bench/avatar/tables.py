@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from faceshell.avatar.answers import Answers, pooled
 from faceshell.avatar.attributes import ATTRIBUTES
 from faceshell.bench.avatar.scoring import NEW
-from faceshell.bench.run import Row, table_of
+from faceshell.bench.sheets import Row, table_of
 from faceshell.bench.statistics import grouped, mean, rate
 from faceshell.report import Summary
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from faceshell.errors import FaceShellError
 from faceshell.events import Stage
-from faceshell.media import Array, check_output, write_file
+from faceshell.media import Array
+from faceshell.media.files import check_output, write_file
 from faceshell.media.sound import read_sound
 from faceshell.media.video import read_frames
 from faceshell.talking.driver import Design

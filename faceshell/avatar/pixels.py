@@ -1,9 +1,12 @@
-"""A Gaussian blur of tensors, with a border of zeros."""
+"""Pictures as tensors: converting, resizing and blurring them."""
 
 import cv2
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from faceshell.devices import device
+from faceshell.media import Array
 
 
 def blur(image: Tensor, sigma: float) -> Tensor:  # [..., H, W]
@@ -25,3 +28,12 @@ def convolved(image: Tensor, sigma: float) -> Tensor:
 
 def _side(sigma: float) -> int:
     return 2 * round(2.5 * sigma + 0.5) + 1
+
+
+def to_tensor(image: Array) -> Tensor:
+    """8-bit RGB [H, W, 3] to [3, H, W] in 0..1, on the device."""
+    return torch.tensor(image, device=device()).permute(2, 0, 1).contiguous() / 255
+
+
+def resize(image: Tensor, size: int) -> Tensor:  # [C, H, W] -> [C, size, size]
+    return F.interpolate(image[None], (size, size), mode="bilinear", antialias=True)[0]

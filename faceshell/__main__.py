@@ -1,3 +1,3 @@
-from faceshell.cli import main
+from faceshell.cli import run
 
-raise SystemExit(main())
+raise SystemExit(run())

@@ -1,10 +1,13 @@
 """Every pretrained model that FaceShell loads, and where it comes from."""
 
 import contextlib
+import contextvars
 import hashlib
+import io
 import itertools
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,6 +63,9 @@ MODELS = (
 FOLDER_VARIABLE = "FACESHELL_MODELS"
 IDENTITY_VARIABLE = "FACESHELL_IDENTITY_MODEL"
 
+# If set, it is told a download's title, and its bytes so far and in all, in place of the Hub's own bars.
+watcher = contextvars.ContextVar[Callable[[str, int, int], object] | None]("watcher", default=None)
+
 
 def title(name: str) -> str:
     return next((model.title for model in MODELS if model.name == name), name)
@@ -74,7 +80,11 @@ def local(name: str) -> str:
 def fetch_file(name: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    return Path(local(name), file) if Path(local(name)).is_dir() else Path(hf_hub_download(name, file))
+    return (
+        Path(local(name), file)
+        if Path(local(name)).is_dir()
+        else Path(hf_hub_download(name, file, tqdm_class=_bar(name)))
+    )
 
 
 def fetch(name: str, *, code: bool = False) -> Path:
@@ -89,7 +99,9 @@ def fetch(name: str, *, code: bool = False) -> Path:
     ):
         patterns = ["*.json", "*.txt", "*.model", "*.jinja", weights, *["*.py"] * code]
         try:
-            folder = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=cached_only))
+            folder = Path(
+                snapshot_download(name, allow_patterns=patterns, local_files_only=cached_only, tqdm_class=_bar(name))
+            )
         except Exception as error:  # the Hub client passes on its transport's errors, which share no base
             cause: Exception | None = error
         else:
@@ -125,6 +137,8 @@ def identity_model_file(name: str | None = None) -> Path:
         if not name:
             from insightface.utils.storage import ensure_available
 
+            if (watch := watcher.get()) and not Path.home().joinpath(".insightface/models", ARCFACE.name).exists():
+                watch(ARCFACE.title, 0, 0)  # insightface tells no more
             with contextlib.redirect_stdout(sys.stderr if sys.stderr.isatty() else None):
                 return Path(ensure_available("models", ARCFACE.name)) / "w600k_r50.onnx"
         if Path(name).is_file():
@@ -141,3 +155,24 @@ def identity_model_file(name: str | None = None) -> Path:
 def cache_file(*key: str) -> Path:
     """Where to keep something that was computed from a model and fixed text, never from a user's data."""
     return platformdirs.user_cache_path("faceshell") / hashlib.sha256("\0".join(key).encode()).hexdigest()[:32]
+
+
+def _bar(name: str) -> Any:
+    """A class of progress bar that reports to the watcher, if there is one."""
+    from tqdm import tqdm
+
+    if (watch := watcher.get()) is None:
+        return None
+
+    class Bar(tqdm):
+        furthest = 0  # the Hub counts bytes received and bytes written on two bars
+
+        def __init__(self, *args: Any, **options: Any):
+            super().__init__(*args, **options | {"file": io.StringIO(), "mininterval": 0.5})
+
+        def display(self, *_: Any, **__: Any) -> None:
+            if watch and self.unit == "B" and self.total and self.n > Bar.furthest:
+                Bar.furthest = self.n
+                watch(title(name), self.n, self.total)
+
+    return Bar

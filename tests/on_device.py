@@ -40,7 +40,7 @@ def audio():
     state = trainer.start(np.random.default_rng(0))
     trainer.step(state)
     first = list(state.openings.values())
-    while state.step < trainer.steps:
+    while state.step < state.steps:
         trainer.step(state)
     return {"first": first, "last": list(state.openings.values()), "change": trainer.finish(state).cpu().numpy()}
 

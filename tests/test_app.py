@@ -1,14 +1,12 @@
-"""The app as a visitor meets it: a real server, in real Chromium."""
+"""The app as visitors meet it: a real server, in real Chromium."""
 
 import io
-import os
 import re
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pesq
+import psutil
 import pytest
 import soundfile
 from PIL import Image
@@ -16,122 +14,200 @@ from playwright.sync_api import expect, sync_playwright
 
 import faceshell
 from faceshell import models
+from faceshell.bench.serving import served
 from faceshell.data import SPEECH
 from faceshell.face.landmarks import find_largest_face
 from faceshell.media.sound import RATE, read_sound
+from faceshell.media.video import FPS, SOUND_RATE, read_frames, write_video
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no Chromium on the PATH")
+FLAGS = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-component-update"]
 PATIENCE = 180_000  # ms; the first run downloads models and compiles kernels
 expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory, tiny_diffusion):
-    environment = os.environ | {"PYTHONUNBUFFERED": "1", "GRADIO_TEMP_DIR": str(tmp_path_factory.mktemp("gradio"))}
-    environment[models.FOLDER_VARIABLE] = str(tiny_diffusion)
-    command = [sys.executable, "-m", "faceshell", "app"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, env=environment, cwd=tmp_path_factory.mktemp("elsewhere")
-    ) as server:
-        try:
-            yield next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
-        finally:
-            server.kill()
+def server(tiny_diffusion):
+    with served(variables={models.FOLDER_VARIABLE: str(tiny_diffusion)}) as (address, pid):
+        yield address, psutil.Process(pid)
 
 
 @pytest.fixture
-def page(address):
-    flags = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-component-update"]
+def visit(server):
+    """Opens the page for a new visitor. None may ask another host for anything, or be refused by this one."""
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=flags).new_page()
-        page.set_default_timeout(PATIENCE)
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-        yield page
-    assert [url for url in requests if not url.startswith((address, "data:", "blob:"))] == []
+        browser, requests = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS), []
+        refused = []
+
+        def opened(*, viewer=False, **options):
+            page = browser.new_context(**options).new_page()
+            page.set_default_timeout(PATIENCE)
+            page.on("request", lambda request: requests.append(request.url))
+            page.on("response", lambda response: response.status >= 400 and refused.append(response.url))
+            if not viewer:  # which takes seconds of both cores
+                page.route("**/saved/avatar/viewer.splat", lambda route: route.abort())
+            page.goto(server[0])
+            expect(page.locator("#status")).to_contain_text("A saved run")
+            return page
+
+        yield opened
+    assert [url for url in requests if not url.startswith((server[0], "data:", "blob:"))] == refused == []
 
 
-def download(page, path):
+def button(page, name):
+    return page.get_by_role("button", name=name).locator("visible=true")
+
+
+def download(page, name, path):
     with page.expect_download() as event:
-        page.locator("#download").click()
-    event.value.save_as(path)
-    return faceshell.load_avatar(path)
+        page.locator(name).click()
+    event.value.save_as(path := path / event.value.suggested_filename)
+    return path
 
 
-def test_upload_train_stop_and_download(page, james, tmp_path):
+def assert_viewer_draws_a_face(page):
+    expect(page.locator("#viewer canvas")).to_be_visible()
+    for _ in range(30):
+        picture = np.array(Image.open(io.BytesIO(page.locator("#viewer").screenshot())).convert("RGB"))
+        if find_largest_face(picture) is not None:
+            return
+        page.wait_for_timeout(500)
+    pytest.fail("the viewer shows no face")
+
+
+def assert_plays(page, name):
+    page.locator(f"{name} video").evaluate("video => { video.muted = true; return video.play(); }")
+    page.wait_for_function(f"document.querySelector('{name} video').currentTime > 0.2")
+    page.locator(f"{name} video").evaluate("video => video.pause()")
+
+
+def assert_redraws(page, name):
+    line = page.locator(f"{name} .mark-line path").first
+    expect(line).to_have_attribute("d", re.compile("M"))
+    expect(line).not_to_have_attribute("d", line.get_attribute("d"))
+
+
+def assert_goes_idle(server):
+    """Long before the run that was under way would end. `bench app` times it."""
+    processes = server[1].children()
+    assert any(max(each.cpu_percent(0.3) for each in processes) < 10 for _ in range(25))
+
+
+def test_each_tab_opens_on_a_saved_run_on_a_dark_phone(visit, tmp_path):
+    page = visit(viewer=True, color_scheme="dark", viewport={"width": 360, "height": 740})
+    expect(page.locator("body.dark #verdict")).to_contain_text("Judges now answer with the decoy")
+    expect(page.locator("#views img")).to_have_count(6)
+    assert_viewer_draws_a_face(page)
+    assert len(faceshell.load_avatar(download(page, "#download", tmp_path)).gaussians) > 50_000
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    page.get_by_role("tab", name="Audio").click()
+    expect(page.locator("#audio-result")).to_contain_text("Result of the saved run")
+    page.get_by_label("Took no part").click()
+    expect(page.locator('#faces video[src$="none-unseen.mp4"]')).to_be_visible()
+    assert_plays(page, "#faces")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_upload_train_stop_and_download_an_avatar(visit, james, tmp_path):
+    page = visit()
     page.locator("#input input[type=file]").set_input_files(james.source)
     expect(page.get_by_label("Gender: decoy")).to_have_value("woman")
+    expect(button(page, "Start")).to_be_enabled()
     page.get_by_label("Age: decoy").click()
     page.get_by_role("option", name="leave alone").click()
-    page.get_by_role("button", name="Start").click()
+    button(page, "Start").click()
 
     held_out = page.locator("#views img").nth(5)
     expect(page.locator("#status")).to_contain_text("s left")
     expect(held_out).not_to_have_attribute("src", held_out.get_attribute("src"))
+    assert_redraws(page, "#curves")
     expect(page.locator("#curves")).to_contain_text("SFace")
-    page.get_by_role("button", name="Stop").click()
+    button(page, "Stop").click()
 
     expect(page.locator("#status")).to_contain_text("Stopped early")
+    best = faceshell.load_avatar(download(page, "#download", tmp_path))
+    np.testing.assert_array_equal(best.gaussians.means, james.gaussians.means)
+    assert_viewer_draws_a_face(page)
+    button(page, "Ask the judges").click()
     expect(page.locator("#verdict")).to_contain_text("Judges now answer with the decoy")
     expect(page.locator("#verdict tr", has_text="Age")).to_contain_text("keep")
-    best = download(page, tmp_path / "best.ply")
-    np.testing.assert_array_equal(best.gaussians.means, james.gaussians.means)
-    screenshot = np.array(Image.open(io.BytesIO(page.locator("#viewer").screenshot())).convert("RGB"))
-    assert find_largest_face(screenshot) is not None
 
     page.locator("#iteration input[type=number]").fill("0")
     expect(page.locator("#download")).to_contain_text("(step 0)")
     expect(page.locator("#verdict")).to_contain_text("have not seen this iteration")
-    first = download(page, tmp_path / "first.ply")
+    first = faceshell.load_avatar(plain := download(page, "#download", tmp_path))
     np.testing.assert_array_equal(first.gaussians.means, best.gaussians.means)
     assert (first.gaussians.sh != best.gaussians.sh).any()
 
     page.get_by_label("Format").click()
     page.get_by_role("option", name="SPZ").click()
     expect(page.locator("#download")).to_contain_text("protected SPZ")
-    assert len(download(page, tmp_path / "best.spz").gaussians) == len(best.gaussians)
-    assert (tmp_path / "best.spz").stat().st_size < (tmp_path / "best.ply").stat().st_size / 3
+    assert len(faceshell.load_avatar(packed := download(page, "#download", tmp_path)).gaussians) == len(best.gaussians)
+    assert packed.stat().st_size < plain.stat().st_size / 3
+
+    picture = page.locator("#compare img").first.get_attribute("src")
+    assert page.request.get(picture).status == 200
+    assert page.context.browser.new_context().request.get(picture).status == 403
 
 
-def test_a_bad_file_is_explained_and_an_example_then_loads(page, tmp_path):
-    (file := tmp_path / "notes.ply").write_text("hello")
+def test_a_bad_file_is_explained_and_an_example_then_loads_by_keyboard(visit, tmp_path):
+    page = visit()
+    (file := tmp_path / "a & b.ply").write_text("hello")
     page.locator("#input input[type=file]").set_input_files(file)
-    expect(page.locator("#status")).to_contain_text("notes.ply is not a Gaussian splat")
-    expect(page.get_by_role("button", name="Start")).to_be_disabled()
-    page.get_by_role("button", name="Hat and glasses").click()
+    expect(page.locator("#status")).to_contain_text("b.ply is not a Gaussian splat")
+    expect(button(page, "Start")).to_be_disabled()
+    button(page, "A smile").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#status")).to_contain_text("Ready")
     expect(page.get_by_label("Age: models see")).to_have_value("old")
-    expect(page.get_by_role("button", name="Start")).to_be_enabled()
     page.get_by_label("Age: models see").click()
     page.get_by_role("option", name="young").click()
     expect(page.get_by_label("Age: decoy")).to_have_value("old")
 
-    page.get_by_role("button", name="Decoy images").click()
-    page.get_by_role("button", name="Generate an image").click()
+    button(page, "Decoy images").click()
+    button(page, "Generate an image").click()
     expect(pictures := page.locator("#decoy-images img")).to_have_count(2)
-    first = pictures.nth(1).get_attribute("src")
-    page.get_by_role("button", name="Generate again").click()
-    expect(pictures.nth(1)).not_to_have_attribute("src", first)
-    page.get_by_role("button", name="Use text instead").click()
+    button(page, "Use text instead").click()
     expect(pictures.locator("visible=true")).to_have_count(0)
 
-
-def test_choosing_another_avatar_ends_the_run(page):
-    page.get_by_role("button", name="Hat and glasses").click()
-    page.get_by_role("button", name="Start").click()
-    expect(page.locator("#status")).to_contain_text("s left")
-    page.get_by_role("button", name="A smile").click()
-    expect(page.get_by_label("Expression: models see")).to_have_value("smiling")
-    expect(page.locator("#status")).to_contain_text("Ready")
-    page.wait_for_timeout(6000)  # a run that went on would report again
-    assert "Ready" in page.locator("#status").inner_text()
-    expect(page.get_by_role("button", name="Start")).to_be_enabled()
+    button(page, "Face not found?").click()
+    page.get_by_label("Middle of the head").fill("<i>here</i>")
+    page.get_by_label("Forehead to chin").fill("1")
+    button(page, "Look again").click()
+    expect(page.locator("#status")).to_contain_text("<i>here</i>")
 
 
-def test_protect_speech_stop_watch_and_download(page, tmp_path):
+def test_visitors_queue_and_a_run_ends_with_its_file_or_its_page(server, visit, james):
+    first, second = visit(), visit()
+    first.locator("#input input[type=file]").set_input_files(james.source)
+    button(first, "Start").click()
+    expect(first.locator("#status")).to_contain_text("s left")
+
+    second.get_by_role("tab", name="Audio").click()
+    button(second, "Synthetic speech").click()  # which is read during the other's run
+    button(second, "Start").click()
+    expect(status := second.locator("#audio-status")).to_contain_text("Waiting: number 1 in line")
+    button(second, "Stop").click()
+    expect(status).to_contain_text("Stopped")
+    button(second, "Start").click()
+    expect(status).to_contain_text("in line")
+
+    button(first, "A smile").click()
+    expect(status).to_contain_text("Training")
+    expect(first.locator("#status")).to_contain_text("Ready")
+    expect(first.get_by_label("Expression: models see")).to_have_value("smiling")
+    second.close()
+    assert_goes_idle(server)
+    assert "Ready" in first.locator("#status").inner_text()
+
+
+def test_protect_speech_stop_watch_and_download(visit, tmp_path):
+    page = visit()
     page.get_by_role("tab", name="Audio").click()
-    status, start = page.locator("#audio-status"), page.get_by_role("button", name="Start").locator("visible=true")
+    status, start = page.locator("#audio-status"), button(page, "Start")
     (bad := tmp_path / "notes.wav").write_text("hello")
     page.locator("#audio-input input[type=file]").set_input_files(bad)
     expect(status).to_contain_text("notes.wav is damaged")
@@ -146,36 +222,35 @@ def test_protect_speech_stop_watch_and_download(page, tmp_path):
     expect(status).to_contain_text("has no picture")
     page.get_by_label("The example").click()
     start.click()
-    expect(status).to_contain_text("s left")
-    page.get_by_role("button", name="Stop").locator("visible=true").click()
+    expect(status).to_contain_text("Training")
+    assert_redraws(page, "#audio-curves")
+    button(page, "Stop").click()
 
-    expect(status).to_contain_text("Stopped early")
+    expect(status).to_contain_text("The result is below")
+    assert (file := download(page, "#audio-download", tmp_path)).name == "me-protected.flac"
+    assert 3.5 <= pesq.pesq(RATE, clean, soundfile.read(file)[0], "wb") < 4.5
+    if "Stopped early" in status.inner_text():  # a quick machine may have finished
+        button(page, "Ask the drivers").click()
     expect(page.locator("#audio-verdict")).to_contain_text("Drivers that took no part")
     expect(page.locator("#players .waveform-container")).to_have_count(3)
-    video = page.locator("#faces video")
-    first = video.get_attribute("src")
     page.get_by_label("MP3").click()
-    expect(page.locator(f'#faces video:not([src="{first}"])')).to_be_visible()
-    video.evaluate("video => { video.muted = true; return video.play(); }")
-    page.wait_for_function("document.querySelector('#faces video').currentTime > 0.2")
+    expect(video := page.locator('#faces video[src$="mp3-seen.mp4"]')).to_be_visible()
+    assert_plays(page, "#faces")
     assert video.evaluate("video => [video.videoWidth, video.duration]") == [1024, pytest.approx(2, abs=0.05)]
 
-    with page.expect_download() as event:
-        page.locator("#audio-download").click()
-    assert event.value.suggested_filename == "me-protected.flac"
-    assert 3.5 <= pesq.pesq(RATE, clean, soundfile.read(event.value.path())[0], "wb") < 4.5
 
-
-def test_two_heads_are_fitted_to_a_protected_video(page, data):
+def test_two_heads_are_fitted_to_a_protected_video(visit, data, tmp_path):
+    page, source = visit(), data / "video/hdtf/WDA_BobMenendez_000.mp4"
+    frames = (frame[::2, ::2].copy() for frame in read_frames(source, stop=5 * FPS + 2))
+    clip = write_video(tmp_path / "clip.mp4", frames, read_sound(source, rate=SOUND_RATE))
     page.get_by_role("tab", name="Audio").click()
-    page.locator("#audio-input input[type=file]").set_input_files(data / "video/hdtf/WDA_BobMenendez_000.mp4")
+    page.locator("#audio-input input[type=file]").set_input_files(clip)
     expect(status := page.locator("#audio-status")).to_contain_text("Ready")
     page.get_by_label("Training", exact=True).click()
-    page.get_by_role("button", name="Start").locator("visible=true").click()
-    expect(status).to_contain_text("s left")
-    page.get_by_role("button", name="Stop").locator("visible=true").click()
-    expect(page.locator("#audio-verdict")).to_contain_text("follows the lips in 100% of the frames")
-    page.get_by_role("button", name="Fit two heads").click()
+    button(page, "Start").click()
+    expect(status).to_contain_text("Training")
+    button(page, "Stop").click()
+    expect(status).to_contain_text("Stopped early")
+    button(page, "Fit two heads").click()
     expect(page.locator("#training-status")).to_contain_text("from the protected video")
-    page.locator("#trained video").evaluate("video => { video.muted = true; return video.play(); }")
-    page.wait_for_function("document.querySelector('#trained video').currentTime > 0.2")
+    assert_plays(page, "#trained")

@@ -19,7 +19,7 @@ from faceshell.avatar.pixels import resize
 from faceshell.avatar.recipe import RECIPES
 from faceshell.avatar.targets import Target
 from faceshell.avatar.views import View
-from faceshell.bench import statistics
+from faceshell.bench import speed, statistics
 from faceshell.bench.audio import baselines as sound_baselines
 from faceshell.bench.audio.driving import cdpam
 from faceshell.bench.avatar import methods, scoring
@@ -122,12 +122,12 @@ def test_a_wrong_method_is_refused(arguments, tmp_path, capsys):
     assert "choose from" in capsys.readouterr().err
 
 
-def test_the_speed_benchmark_writes_its_table(tmp_path, monkeypatch):
-    monkeypatch.setattr("faceshell.bench.speed.REPEATS", 2)
+def test_the_steps_benchmark_writes_its_table(tmp_path, monkeypatch):
+    monkeypatch.setattr("faceshell.bench.steps.REPEATS", 2)
     monkeypatch.setitem(RECIPES, "default", replace(RECIPES["default"], views=((0, 0),), wide_views=()))
-    assert main(["bench", "speed", str(min(EXAMPLES.glob("*.ply"))), "-o", str(tmp_path)]) == 0
-    [row] = rows_of(tmp_path / "speed.csv")
-    assert 0 < float(row["encoder_share"]) < 1 and row["encoder_share"] in (tmp_path / "speed.html").read_text()
+    assert main(["bench", "steps", str(min(EXAMPLES.glob("*.ply"))), "-o", str(tmp_path)]) == 0
+    [row] = rows_of(tmp_path / "steps.csv")
+    assert 0 < float(row["encoder_share"]) < 1 and row["encoder_share"] in (tmp_path / "steps.html").read_text()
 
 
 def test_noise_lies_at_the_masking_threshold_and_cdpam_hears_it():
@@ -158,3 +158,13 @@ def test_the_silencer_shuts_the_lips_that_a_tracker_sees(data, tmp_path):
     cost, _ = sound_baselines.silence_picture(clip, tmp_path / "b.mp4", AudioOptions(steps=3))
     before, after = (lip_gap(follow_face(read_frames(tmp_path / name))).mean() for name in ("a.mp4", "b.mp4"))
     assert after < 0.8 * before and 24 < cost["face_psnr"] < 45
+
+
+def test_the_speed_benchmark_times_a_verb_every_way_at_both_sizes(james, tmp_path, monkeypatch):
+    monkeypatch.setattr(speed, "VERBS", {"render": speed.VERBS["render"]})
+    monkeypatch.setattr(speed, "call_api", lambda *_, **__: None)  # test_hosting.py makes real calls
+    assert main(["bench", "speed", str(james.source), "-o", str(tmp_path)]) == 0
+    rows = rows_of(tmp_path / "speed.csv")
+    assert [row["verb"] for row in rows] == ["'--help", "app", "render", "render"]
+    assert [row["size"] for row in rows[2:]] == ["20,018 Gaussians", "200,180 Gaussians"]
+    assert all(float(row[way]) > 0 for row in rows[2:] for way in speed.WAYS)

@@ -2,6 +2,7 @@
 
 import csv
 
+import lpips
 import numpy as np
 import onnx
 import open_clip
@@ -91,7 +92,9 @@ def test_lpips_agrees_with_its_library(lifted):
     clean, other = lifted.render(size=64), lifted.render(azimuth=5, size=64)
     distance, spatial = Lpips(clean, 64)(other)
     with torch.no_grad():
-        expected = float(lpips_network()(to_tensor(clean)[None], to_tensor(other)[None], normalize=True))
+        stock = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+        stock.net.load_state_dict(lpips_network().net.state_dict())
+        expected = float(stock(to_tensor(clean)[None], to_tensor(other)[None], normalize=True))
     assert distance == pytest.approx(expected, rel=1e-3)
     assert spatial.mean() == pytest.approx(expected, rel=0.05)
 

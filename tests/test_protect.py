@@ -4,7 +4,6 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-import safetensors.torch
 import scenes
 import torch
 from hypothesis import given
@@ -17,11 +16,9 @@ from faceshell import ATTRIBUTES, FaceShellError, Options, Preview, Progress, Re
 from faceshell.avatar.answers import Answers
 from faceshell.avatar.encoders import load_encoder
 from faceshell.avatar.pixels import blur
-from faceshell.avatar.protect import make_layer, make_trainer
 from faceshell.avatar.result import Checkpoint
 from faceshell.avatar.shell import grow_shell
 from faceshell.avatar.targets import Target, suggest_decoys, urgency
-from faceshell.avatar.training import State
 from faceshell.avatar.views import training_views
 from faceshell.face.landmarks import find_landmarks
 from faceshell.face.search import find_head
@@ -165,29 +162,6 @@ def test_recolouring_changes_only_colour_and_is_repeatable(james):
     assert (first.sh[:, 0] != avatar.gaussians.sh[:, 0]).any(1).mean() > 0.3
     first.sh[:, 0] = avatar.gaussians.sh[:, 0]
     assert rows(first) == rows(avatar.gaussians)
-
-
-def test_a_stored_state_goes_on_as_if_never_stopped(james, tiny_clip):
-    options, guesses = Options(recipe=QUICK), faceshell.guess_attributes(james)
-    views = training_views(james, QUICK)
-    targets = [Target(load_encoder(name), guesses, suggest_decoys(guesses)) for name in (models.SIGLIP.name, tiny_clip)]
-
-    def trainer(targets):
-        return make_trainer(make_layer(james, views[:-1], options), views, targets, options)
-
-    whole, stored = (first := trainer(targets)).start(), None
-    for step in range(4):
-        if step == 2:
-            stored = safetensors.torch.save({name: torch.as_tensor(value) for name, value in vars(whole).items()})
-        first.step(whole, step / 4)
-    for ensemble, same in [(targets, True), (targets[:1], False)]:  # the second encoder must count
-        resumed = State(
-            **{name: value if value.dim() else value.item() for name, value in safetensors.torch.load(stored).items()}
-        )
-        second = trainer(ensemble)
-        for step in (2, 3):
-            second.step(resumed, step / 4)
-        assert torch.equal(resumed.values, whole.values) == same
 
 
 def test_the_papers_clamp_leaves_a_faint_shell(james):

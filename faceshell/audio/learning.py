@@ -18,15 +18,14 @@ from faceshell.talking.footage import LEAST_SECONDS, MOST_SECONDS
 from faceshell.talking.roster import JUDGES
 from faceshell.talking.speaker import correlation
 from faceshell.talking.teaching.lessons import Lesson, lesson
-from faceshell.talking.teaching.loop import listen, new_driver, teach
+from faceshell.talking.teaching.loop import listen, teach_new
 
 VICTIMS = {"log-mel": JUDGES["mel-judge"], "whisper-tiny": JUDGES["whisper-judge"]}  # their designs, not their weights
 TAUGHT_SHARE, STEPS = 0.75, 200
 
 
 def from_nothing(design: Design, speech: Lesson) -> Driver:
-    heard = listen(design.extractor, [speech])
-    return teach(new_driver(design, heard), heard, steps=STEPS, rate=3e-3)
+    return teach_new(design, listen(design.extractor, [speech]), steps=STEPS)
 
 
 class Outcome(NamedTuple):
@@ -65,6 +64,6 @@ class Trial:
 
 def _speech(track: Track, first: int, last: int, *, shared: bool = False) -> Array:
     """Mono at 16 kHz, between two frames."""
-    sound = downmix(track.samples.read(*(round((each / FPS - track.start) * track.rate) for each in (first, last))))
+    sound = downmix(track.between(first / FPS, last / FPS))
     sound = CHANNELS["mp3"](sound[:, None], track.rate)[:, 0] if shared else sound
     return np.resize(resample(sound, track.rate, RATE), (last - first) * FRAME)

@@ -1,17 +1,18 @@
 """Protecting a whole recording, piece by piece, as a stream of events."""
 
 import contextlib
-import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import replace
 
 import numpy as np
 
-from faceshell.audio.pieces import Piece, Voices, cut, voices_of
+from faceshell import loops
+from faceshell.audio.loop import PieceLoop
+from faceshell.audio.pieces import cut, voices_of
 from faceshell.audio.recipe import AudioOptions
 from faceshell.audio.result import AudioProtection, Change
 from faceshell.audio.shortcut import Lips
-from faceshell.audio.training import CHECK_EVERY, Trainer
+from faceshell.audio.training import CHECK_EVERY
 from faceshell.data import HEAD
 from faceshell.errors import FaceShellError
 from faceshell.events import Event, Progress, Stage
@@ -25,7 +26,6 @@ from faceshell.talking.speaker import follow_lips
 
 HEAD_DRIVER = "the head's own"
 SHORTEST = 0.05  # seconds; a track with less holds not even a syllable
-REPORT_EVERY = 4  # steps
 
 
 def train_audio(
@@ -45,16 +45,19 @@ def train_audio(
     yield Stage("Loading the models")
     head = head or load_head(HEAD)
     result = AudioProtection(recording, head, seen_drivers(head, options), options, (), lips=lips)
-    spool, began = Tape(1), time.perf_counter()
+    spool, began = Tape(1), loops.clock()
     done, total = 0.0, sum(piece.seconds for piece in pieces)
     for number, piece in enumerate(pieces):
         voices, rng = voices_of(piece.read()), np.random.default_rng([options.seed, number])
         seconds = options.seconds and options.seconds * piece.seconds / total
-        for steps, share, sounds, metrics in _train_piece(result, piece, voices, rng, seconds):
+        rate, drivers = piece.track.rate, list(result.drivers.values())
+        seen = None if lips is None else Lips(lips[:, 0], piece.track.start + piece.heard[0] / rate)
+        loop = PieceLoop(voices, rate, drivers, head, options, seen, rng, seconds)
+        for share, steps, sounds, metrics in loops.run(loop):
             change = Change.kept_on(spool if share == 1 else Tape(1), piece, voices.gains, sounds)
             best = replace(result, changes=(*result.changes, change), steps=result.steps + steps, finished=share == 1)
             fraction = (done + piece.seconds * share) / total
-            left = (time.perf_counter() - began) * (1 - fraction) / fraction if best.steps > CHECK_EVERY else None
+            left = (loops.clock() - began) * (1 - fraction) / fraction if best.steps > CHECK_EVERY else None
             yield Progress(best.steps, fraction, left, metrics, best if piece is pieces[-1] else None)
         result, done = best, done + piece.seconds
 
@@ -75,30 +78,6 @@ def _lips(recording: Recording, options: AudioOptions) -> Generator[Stage, None,
             f"{recording.source.name} shows no moving lips to train a generator on; protect it against driving."
         )
     return None
-
-
-def _train_piece(
-    run: AudioProtection, piece: Piece, voices: Voices, rng: np.random.Generator, seconds: float | None
-) -> Iterator[tuple[int, float, Array, dict[str, float]]]:
-    """Now and then: the steps taken, the share that is done, the change [K, samples], and its metrics."""
-    rate = piece.track.rate
-    lips = None if run.lips is None else Lips(run.lips[:, 0], piece.track.start + piece.heard[0] / rate)
-    trainer = Trainer(voices, rate, list(run.drivers.values()), run.head, run.options, lips)
-    state, started = trainer.start(rng), time.perf_counter()
-    while state.step < trainer.steps:
-        trainer.step(state)
-        if seconds:  # as many steps as will fit, at the pace so far
-            trainer.steps = max(round(state.step * seconds / (time.perf_counter() - started)), state.step)
-        ended = state.step == trainer.steps
-        if ended or state.step % REPORT_EVERY == 1:
-            sounds = (trainer.finish(state) if ended else trainer.change(state)).cpu().numpy()
-            metrics = {"opening": float(np.mean(list(state.openings.values())))} if state.openings else {}
-            yield (
-                state.step,
-                state.step / trainer.steps,
-                sounds,
-                metrics | (state.quality._asdict() if state.quality else {}),
-            )
 
 
 def seen_drivers(head: Head, options: AudioOptions) -> dict[str, Driver]:

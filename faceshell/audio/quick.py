@@ -1,5 +1,6 @@
 """Cheaper stand-ins for the speech models, for the training loop alone. Verdicts use the models themselves."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -96,12 +97,10 @@ class _QuickWav2Vec2(Extractor):
             [self.convolutions(functional.gelu(functional.linear(each, weight, norm.bias))) for each in chunks]
         )
         states: list[Tensor] = []
-        hooks = [
-            layer.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])) for layer in self.encoder.layers
-        ]
-        last = self.encoder(self.exact.model.feature_projection(heard[None])[0]).last_hidden_state
-        for hook in hooks:
-            hook.remove()
+        with contextlib.ExitStack() as hooks:
+            for layer in self.encoder.layers:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])))
+            last = self.encoder(self.exact.model.feature_projection(heard[None])[0]).last_hidden_state
         return torch.stack([*states, last], 2)[0]
 
 

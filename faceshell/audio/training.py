@@ -54,6 +54,7 @@ class State:
     square: Tensor
     damage: Tensor  # [mixes, samples] what a codec last did
     goals: Array  # [2] for the two perceptual distances
+    steps: int  # in all
     weights: Array = field(default_factory=lambda: np.array([0.15, 0.4]))  # on the two perceptual distances
     distances: Array = field(default_factory=lambda: np.zeros(2))  # as lately seen
     slopes: dict[tuple[int, int], Tensor] = field(default_factory=dict)  # by speech model and mix
@@ -80,15 +81,15 @@ class Trainer:
         self.perturbation = Perturbation(
             self.clean, bandwidth=rate / 2, free_phase=self.recipe.free_phase, spared=spared
         )
-        self.steps = (options.steps or self.recipe.steps) * (len(self.mixes) + 1) // 2
-        families: dict[tuple[str, int | None], list[Driver]] = {}
-        for driver in drivers:
-            families.setdefault((driver.design.features, driver.design.depth), []).append(driver)
-        self.visits = [self.recipe.visits[_cost(family[0].design)] for family in families.values()]
+        self.steps = options.steps or self.recipe.steps
         self.objectives: list[list[MouthClosure | Lure]]  # by speech model and mix
         if lips and options.against == "training":
             self.visits, self.objectives = [LURE_EVERY], [[Lure(heard, lips) for heard in self.clean_mixes]]
         else:
+            families: dict[tuple[str, int | None], list[Driver]] = {}
+            for driver in drivers:
+                families.setdefault((driver.design.features, driver.design.depth), []).append(driver)
+            self.visits = [self.recipe.visits[_cost(family[0].design)] for family in families.values()]
             self.objectives = [
                 [MouthClosure(family, head, heard, self.recipe) for heard in self.clean_mixes]
                 for family in families.values()
@@ -97,7 +98,8 @@ class Trainer:
     def start(self, rng: np.random.Generator) -> State:
         b, mean, square = self.clean.new_zeros(3, *self.perturbation.shape)
         goals = FIRST_GOALS * ((BEST - self.promise) / (BEST - AudioOptions().promise)) ** GROWTH
-        return State(b, rng, mean, square, torch.zeros_like(self.clean_mixes), goals)
+        steps = self.steps * (len(self.mixes) + 1) // 2
+        return State(b, rng, mean, square, torch.zeros_like(self.clean_mixes), goals, steps)
 
     def step(self, state: State) -> None:
         b = state.b.detach().requires_grad_()
@@ -174,7 +176,7 @@ class Trainer:
         """Adam, with an epsilon in proportion to the slopes, so that bins which hardly matter hardly move."""
         state.step += 1
         size = (state.square.lerp_(slope.square(), 1 - MEMORY) / (1 - MEMORY**state.step)).sqrt_()
-        rate = self.recipe.rate * (1.03 - (state.step / self.steps) ** 1.5)
+        rate = self.recipe.rate * (1.03 - (state.step / state.steps) ** 1.5)
         mean = state.mean.lerp_(slope, 1 - MOMENTUM)
         state.b.addcdiv_(mean, size + (0.1 * size.mean() + 1e-20), value=-rate / (1 - MOMENTUM**state.step))
         state.b.clamp_(-LARGEST_B, LARGEST_B)

@@ -70,6 +70,9 @@ class AudioVerdict:
         lips = self.protection.lips
         return 0.0 if lips is None else float(np.isfinite(lips[:, 0]).mean())
 
+    def _optimised_against(self, driver: str) -> bool:
+        return driver not in JUDGES and self.protection.options.against != "training"
+
     def to_dict(self) -> dict[str, Any]:
         def known(values: Mapping[str, float]) -> dict[str, float | None]:
             return {name: None if np.isnan(value) else value for name, value in values.items()}
@@ -92,7 +95,7 @@ class AudioVerdict:
             "drivers": {
                 name: {
                     "features": driver.design.features,
-                    "seen": name not in JUDGES,
+                    "seen": self._optimised_against(name),
                     "opening_left": known(self.opening_left[name]),
                 }
                 for name, driver in self.drivers.items()
@@ -109,7 +112,7 @@ class AudioVerdict:
             [
                 Cell(name),
                 Cell(driver.title),
-                Cell("no" if name in JUDGES or self.protection.options.against == "training" else "yes"),
+                Cell("yes" if self._optimised_against(name) else "no"),
                 *(_cell(self.opening_left[name][channel]) for channel in ROUTES),
             ]
             for name, driver in sorted(self.drivers.items(), key=lambda pair: pair[0] not in JUDGES)

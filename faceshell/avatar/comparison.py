@@ -1,5 +1,6 @@
 """How far a protected avatar is from the clean one, in figures and pictures."""
 
+import functools
 from dataclasses import dataclass
 
 import cv2
@@ -18,11 +19,29 @@ LPIPS_MAP_TOP = 0.5  # the distance at the bright end of the map's colours, alik
 class Comparison:
     """The held-out view before and after, drawn from the very Gaussians that are exported."""
 
-    metrics: dict[str, float]
-    before: Array
-    after: Array
-    difference: Array
-    lpips_map: Array
+    protection: Protection
+
+    @property
+    def before(self) -> Array:
+        return self.protection.held_out.image
+
+    @functools.cached_property
+    def after(self) -> Array:
+        return self.protection.held_out_image()
+
+    @property
+    def difference(self) -> Array:
+        return to_bytes(0.5 + AMPLIFICATION * (self.after.astype(np.float32) - self.before) / 255)
+
+    @property
+    def lpips_map(self) -> Array:
+        return cv2.applyColorMap(to_bytes(self._lpips[1] / LPIPS_MAP_TOP), cv2.COLORMAP_INFERNO)[..., ::-1].copy()
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, float]:
+        metrics = region_psnr(self.protection.held_out, self.after) | {"lpips": self._lpips[0]}
+        identity = self.protection.identity
+        return metrics | ({"identity": identity(self.after)} if isinstance(identity, Identity) else {})
 
     @property
     def pictures(self) -> dict[str, Array]:
@@ -33,13 +52,6 @@ class Comparison:
             f"LPIPS map, dark 0 to bright {LPIPS_MAP_TOP}": self.lpips_map,
         }
 
-
-def compare(protection: Protection) -> Comparison:
-    view, after = protection.held_out, protection.held_out_image()
-    distance, spatial = Lpips(view.image, view.camera.size)(after)
-    metrics = region_psnr(view, after) | {"lpips": distance}
-    if isinstance(protection.identity, Identity):
-        metrics["identity"] = protection.identity(after)
-    difference = to_bytes(0.5 + AMPLIFICATION * (after.astype(np.float32) - view.image) / 255)
-    heat = cv2.applyColorMap(to_bytes(spatial / LPIPS_MAP_TOP), cv2.COLORMAP_INFERNO)[..., ::-1].copy()
-    return Comparison(metrics, view.image, after, difference, heat)
+    @functools.cached_property
+    def _lpips(self) -> tuple[float, Array]:
+        return Lpips(self.before, len(self.before))(self.after)

@@ -37,19 +37,14 @@ def protect_avatar(
     check_report(report, inputs)
     on_event(Stage("Finding the face"))
     avatar = source if isinstance(source, Avatar) else load_avatar(source)
-    if kind == ".zip" and (avatar.rig is None or options.method == "shell"):
-        raise FaceShellError("Only a LAM zip that is recoloured can be written as a zip; write a .ply instead.")
+    check_kind(avatar, kind, options)
 
     on_event(Stage("Loading the models"))
     # Imported only now, so that bad input is refused without waiting for torch.
     from faceshell.avatar.judges import load_judge
     from faceshell.avatar.judging import chosen_by_judge, fetch_judges, judge_avatar
     from faceshell.avatar.protect import train_avatar
-    from faceshell.avatar.result import check_storable
-    from faceshell.avatar.views import View
 
-    if kind not in EXACT and (view := View.of(avatar, HELD_OUT)):
-        check_storable(avatar, kind, view)
     fetch_judges(options)
     best = None
     for event in train_avatar(avatar, options, should_stop):
@@ -69,6 +64,18 @@ def protect_avatar(
     if report is not None:
         verdict.save_report(report)
     return verdict
+
+
+def check_kind(avatar: Avatar, kind: str, options: Options) -> None:
+    """Refuse, before training, a kind of file that could not hold the result."""
+    if kind == ".zip" and (avatar.rig is None or options.method == "shell"):
+        raise FaceShellError("Only a LAM zip that is recoloured can be written as a zip; write a .ply instead.")
+    if kind not in EXACT:
+        from faceshell.avatar.result import check_storable
+        from faceshell.avatar.views import View
+
+        if view := View.of(avatar, HELD_OUT):
+            check_storable(avatar, kind, view)
 
 
 def _write(protection: "Protection", output: PathLike | None, kind: str) -> "Protection":

@@ -6,7 +6,7 @@ from dataclasses import replace
 from faceshell import models
 from faceshell.avatar.answers import Answers
 from faceshell.avatar.attributes import injection
-from faceshell.avatar.comparison import Comparison, compare
+from faceshell.avatar.comparison import Comparison
 from faceshell.avatar.judges import load_judge, prepare_judges
 from faceshell.avatar.judges.reading import Judge
 from faceshell.avatar.metrics import Lpips, region_psnr
@@ -20,7 +20,7 @@ from faceshell.face.head import HELD_OUT
 
 def judge_avatar(protection: Protection, comparison: Comparison | None = None) -> Verdict:
     """Ask each judge about the held-out view, before and after, and about a rig's unseen expressions."""
-    comparison, pairs, expressions = comparison or compare(protection), [], {}
+    comparison, pairs, expressions = comparison or Comparison(protection), [], {}
     for title, expression in playable(UNSEEN, protection.exported.rig).items():
         if view := View.of(protection.clean, HELD_OUT, expression):
             image = view.draw(protection.exported)

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -53,11 +54,14 @@ def lpips_network() -> Any:
     from safetensors import safe_open
 
     file = models.fetch(models.VGG.name) / "model.safetensors"
-    with warnings.catch_warnings(action="ignore"):
-        network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    # On no device, since filling VGG's unused classifier with random numbers would take seconds.
+    with warnings.catch_warnings(action="ignore"), torch.device("meta"):
+        network = LPIPS(pretrained=False, net="vgg", pnet_rand=True, verbose=False)
+    with (resources.files("lpips") / "weights/v0.1/vgg.pth").open("rb") as own:
+        network.load_state_dict(torch.load(own, "cpu", weights_only=True), strict=False, assign=True)
     with safe_open(file, "pt") as weights:
         names = {name: f"features.{name.partition('.')[2]}" for name in network.net.state_dict()}
-        network.net.load_state_dict({name: weights.get_tensor(source) for name, source in names.items()})
+        network.net.load_state_dict({name: weights.get_tensor(source) for name, source in names.items()}, assign=True)
     return network.eval().to(device(), memory_format=torch.channels_last)
 
 

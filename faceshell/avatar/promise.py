@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS, Options
+from faceshell.avatar.recipe import REST_ALLOWANCE, STRENGTHS, Options, Recipe
 from faceshell.avatar.views import View
 from faceshell.devices import device
 from faceshell.media import Array
@@ -23,6 +23,12 @@ def limits(strength: str) -> Tensor:  # [2]
 def allowed(options: Options) -> Tensor:  # [2]
     """The limits, or none for a recipe that makes no promise."""
     return limits(options.strength) * (1 if options.settings.promised else torch.inf)
+
+
+def covered(views: Sequence[View], recipe: Recipe) -> list[int]:
+    """Which of a run's views the promise is checked on: those that are shown, and the last, which is held out."""
+    shown = [at for at, view in enumerate(views[:-1]) if view.angles in recipe.views and not view.expression]
+    return [*shown, len(views) - 1]
 
 
 def excess(views: Sequence[View], images: Sequence[Array], allowed: Tensor) -> float:

@@ -1,29 +1,27 @@
 """A protection from start to end, as one generator of progress events."""
 
-import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from faceshell import loops
+from faceshell.avatar import promise
 from faceshell.avatar.attributes import KEEP, injection, wanted
 from faceshell.avatar.diffusion import Decoy, UnavailableError, generate_decoy
 from faceshell.avatar.encoders import load_encoders
+from faceshell.avatar.loop import AvatarLoop, Lap
 from faceshell.avatar.metrics import Identity, Lpips, load_identity, region_psnr
-from faceshell.avatar.projected import ProjectedTrainer
-from faceshell.avatar.published import PublishedTrainer
 from faceshell.avatar.recipe import Options
-from faceshell.avatar.result import Checkpoint, Protection
+from faceshell.avatar.result import Protection
 from faceshell.avatar.shell import Layer, grow_shell, own_colors, scatter_shell
-from faceshell.avatar.targets import Target, load_picture, read_attributes, suggest_decoys
-from faceshell.avatar.training import Trainer
+from faceshell.avatar.targets import load_picture, read_attributes, suggest_decoys
 from faceshell.avatar.views import View, training_views, view_title
 from faceshell.errors import FaceShellError
 from faceshell.events import Event, Preview, Progress, Stage
 from faceshell.face.head import Avatar
 from faceshell.media import Array
 
-PREVIEW_SECONDS = 2.1  # from one preview until no further step is begun
 LPIPS_SECONDS = 5.0
 
 
@@ -56,15 +54,14 @@ def train_avatar(
             if options.generate_decoy:
                 raise
             decoy = str(error)
-    targets = [Target(each, guesses, decoys, pictures) for each in encoders]
 
     yield Stage("Preparing the shell" if options.method == "shell" else "Preparing the colours")
-    trainer = make_trainer(make_layer(avatar, views, options), [*views, held_out], targets, options)
+    layer, names = make_layer(avatar, views, options), tuple(each.name for each in encoders)
+    loop = AvatarLoop(layer, [*views, held_out], names, guesses, decoys, pictures, options)
+    promised = tuple(loop.views[at] for at in promise.covered(loop.views, recipe))
     identity = load_identity(held_out, options.identity_model)
-    promised = tuple(trainer.views[at] for at in trainer.promised)
-    names = tuple(each.name for each in encoders)
-    result = Protection(avatar, options, guesses, decoys, trainer.layer, promised, identity, names, decoy)
-    yield from _train(trainer, result, before, should_stop)
+    result = Protection(avatar, options, guesses, decoys, layer, promised, identity, names, decoy)
+    yield from _measured(loops.run(loop, should_stop), result, before)
 
 
 def choose_decoys(guesses: dict[str, str], pictures: Sequence[Array], options: Options, encoder: str) -> dict[str, str]:
@@ -86,50 +83,24 @@ def make_layer(avatar: Avatar, views: Sequence[View], options: Options) -> Layer
     return grow_shell(avatar.gaussians, visibility, avatar.frame, options.settings.shell_size, rng)
 
 
-def make_trainer(layer: Layer, views: Sequence[View], targets: Sequence[Target], options: Options) -> Trainer:
-    return (PublishedTrainer if options.settings.published else ProjectedTrainer)(layer, views, targets, options)
-
-
 def _method(avatar: Avatar, options: Options) -> str:
     """The paper's clamp fades a shell, so it asks for one."""
     usual = "shell" if options.settings.opacity_clamp else options.settings.method
     return options.method or ("recolor" if avatar.rig else usual)
 
 
-def _train(
-    trainer: Trainer, saved: Protection, before: dict[str, str], should_stop: Callable[[], bool]
-) -> Generator[Event[Protection], None, None]:
-    """Iterations are saved by progress and previews shown by the clock, so a run of fixed steps is repeatable."""
-    options, view, target = saved.options, saved.held_out, trainer.targets[0]
-    captions = [view_title(each.angles) for each in saved.views]
-    lpips = Lpips(view.image, view.camera.size // 2)
-    state = trainer.start()
-    stopping = should_stop()
-    began, fraction, next_save, lpips_due = time.monotonic(), 0.0, 0.0, 0.0
-    while True:
-        values, images = trainer.within_promise(state, fraction)
-        preview_due = time.monotonic() + PREVIEW_SECONDS
-        yield Preview(dict(zip(captions, images, strict=True)))
-        embedding = target.encoder.look(images[-1])
-        answers = read_attributes(target.encoder, embedding)
-        turned, possible = injection(before, answers, saved.decoys)
-        metrics = region_psnr(view, images[-1]) | {"injection": turned / max(possible, 1)}
+def _measured(laps: Iterable[Lap], saved: Protection, before: dict[str, str]) -> Iterator[Event[Protection]]:
+    view, captions = saved.held_out, [view_title(each.angles) for each in saved.views]
+    lpips, lpips_due = Lpips(view.image, view.camera.size // 2), 0.0
+    for lap in laps:
+        yield Preview(dict(zip(captions, lap.images, strict=True)))
+        image, (turned, possible) = lap.images[-1], injection(before, lap.answers, saved.decoys)
+        metrics = region_psnr(view, image) | {"injection": turned / max(possible, 1)}
         if isinstance(saved.identity, Identity):
-            metrics["identity"] = saved.identity(images[-1])
-        if state.seconds >= lpips_due or fraction == 1:
-            metrics["lpips"], lpips_due = lpips(images[-1])[0], state.seconds + LPIPS_SECONDS
-
-        best = saved.adding(Checkpoint(state.step, values, float(target(embedding))))
-        if fraction >= next_save:
-            count = options.settings.iterations
-            saved, next_save = best, (int(fraction * count + 1e-9) + 1) / count
-        yield Progress(state.step, fraction, state.seconds * (1 / fraction - 1) if fraction else None, metrics, best)
-        if fraction == 1 or stopping:
-            return
-
-        while True:
-            trainer.step(state, fraction)
-            state.seconds = time.monotonic() - began
-            fraction, stopping = options.fraction(state.step, state.seconds), should_stop()
-            if stopping or fraction >= next_save or time.monotonic() >= preview_due:
-                break
+            metrics["identity"] = saved.identity(image)
+        if lap.seconds >= lpips_due or lap.fraction == 1:
+            metrics["lpips"], lpips_due = lpips(image)[0], lap.seconds + LPIPS_SECONDS
+        best = saved.adding(lap.checkpoint)
+        saved = best if lap.saved else saved
+        left = lap.seconds * (1 / lap.fraction - 1) if lap.fraction else None
+        yield Progress(lap.checkpoint.step, lap.fraction, left, metrics, best)

@@ -70,8 +70,7 @@ class Trainer(ABC):
             )
             for view in views
         ]
-        shown = [at for at, view in enumerate(views[:-1]) if view.angles in recipe.views and not view.expression]
-        self.promised, self.allowed = [*shown, len(views) - 1], promise.allowed(options)
+        self.promised, self.allowed = promise.covered(views, recipe), promise.allowed(options)
         self.batch = min(recipe.views_per_step or (BATCH if accelerated() else 1), len(views) - 1)
 
         trained = layer.gaussians[layer.trainable.rows]

@@ -17,7 +17,8 @@ from faceshell.media.images import encode_image, read_image
 from faceshell.report import Summary
 
 COMPARING = ("avatar", "audio")  # the suites that put several methods side by side
-SUITES = (*COMPARING, "files", "speed", "talking")
+TIMING = ("speed", "app")  # those that make their own inputs from the given ones
+SUITES = (*COMPARING, *TIMING, "files", "steps", "talking")
 FOLDER = "folder"  # before a colon and a path, it names another method's pictures
 Measured = tuple[list[Row], dict[str, Array]]  # and captioned pictures
 
@@ -48,8 +49,12 @@ def run_suite(name: str, inputs: Sequence[Path], plan: Plan) -> Summary:
         raise FaceShellError(
             f"The {name} suite takes one recipe, and no shard, encoder or distortion; leave those out."
         )
-    rows, galleries = [], []
-    for file in files:
+    rows, galleries = [], list[dict[str, Array]]()
+    for row in suite.rows(files if inputs else [], plan.choices) if name in TIMING else ():
+        rows.append(row)
+        summary = Summary(suite.headline(rows), suite.NOTES, [table_of(rows)])
+        write_sheets(name, plan.folder, summary, galleries, {name: rows})
+    for file in () if name in TIMING else files:
         figures, pictures = suite.measure(file, plan.choices | {"recipe": plan.methods[0]})
         rows.append({"input": file.name} | figures)
         galleries.append({f"{file.name}: {caption}": picture for caption, picture in pictures.items()})

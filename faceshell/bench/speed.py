@@ -1,104 +1,108 @@
-"""Where a training step's time goes, and the encoder against stock transformers."""
+"""Seconds for each verb through the library, the command and the app, on a small input and one ten times larger."""
 
+import subprocess
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from statistics import median
-from typing import Any
-from unittest.mock import patch
+from typing import Any, NamedTuple
 
-import numpy as np
-import torch
+import faceshell
+from faceshell.audio.verdict import AS_WRITTEN
+from faceshell.bench.serving import COMMAND, call_api, served, working
+from faceshell.bench.sheets import Row
+from faceshell.bench.sizes import TIMES, Inputs
+from faceshell.data import HEAD
+from faceshell.errors import FaceShellError
+from faceshell.media.files import write_file
+from faceshell.media.images import encode_image
+from faceshell.worker.client import Worker
+from faceshell.worker.messages import Order, Visit
 
-from faceshell import models
-from faceshell.avatar.encoders import load_encoder
-from faceshell.avatar.pixels import resize
-from faceshell.avatar.protect import make_layer, make_trainer
-from faceshell.avatar.recipe import Options
-from faceshell.avatar.shell import grow_shell
-from faceshell.avatar.targets import Target, guess_attributes, suggest_decoys
-from faceshell.avatar.training import TOLERANCE, Trainer
-from faceshell.avatar.views import training_views
-from faceshell.face.head import Avatar, load_avatar
-from faceshell.media import Array
-from faceshell.splats.compiled import CompiledView
-from faceshell.splats.raster import Trainable, rasterize
-
-BASE, SHELL = 20_000, 50_000  # Gaussians in the rendering measure, whatever the input holds
-REPEATS = 26
+WAYS = ("library", "command", "app")
+NOTES = [
+    "The library and the app have run the verb before, on the small input. The command starts afresh each time.",
+    "The app's avatar and audio go through its API. For the rest, it is the worker's time for the page's nearest "
+    "step: taking in a splat or a photo, which also draws six views and guesses the attributes; fitting the video's "
+    "speaker; and filming two faces, for at most 15 s of sound.",
+]
 
 
-def measure(file: Path, choices: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Array]]:
-    options, avatar = Options(**choices), load_avatar(file)
-    views = training_views(avatar, options.settings)
-    guesses = guess_attributes(avatar)
-    target = Target(load_encoder(models.SIGLIP.name), guesses, suggest_decoys(guesses))
-    trainer = make_trainer(make_layer(avatar, views[:-1], options), views, [target], options)
-    return {"draw_ms": _median_ms(avatar.render)} | _rendering(avatar) | _step(trainer), {}
+class Verb(NamedTuple):
+    kind: str  # of input
+    suffix: str  # of output
+    library: Callable[..., object]  # takes the input and the output
+    trains: bool = False
 
 
-def headline(rows: list[dict[str, Any]]) -> str:
-    return (
-        f"Rendering {BASE:,} base and {SHELL:,} shell Gaussians forward and backward takes at most "
-        f"{max(row['render_ms'] for row in rows):.1f} ms; the encoder takes at least "
-        f"{min(row['encoder_share'] for row in rows):.0%} of a step."
-    )
+def _protect_avatar(file: Path, out: Path, **choices: Any) -> object:
+    """With the verdict's figures, which are worked out when they are first read."""
+    return faceshell.protect_avatar(file, out, **choices).summary()
 
 
-def _median_ms(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(REPEATS):
-        began = time.perf_counter()
-        work()
-        times.append(1000 * (time.perf_counter() - began))
-    return median(times)
+VERBS = {
+    "render": Verb(
+        "splat", ".png", lambda file, out: write_file(out, encode_image(faceshell.load_avatar(file).render()))
+    ),
+    "lift": Verb("photo", ".ply", lambda file, out: faceshell.lift_photo(file).save(out)),
+    "talk": Verb("sound", ".mp4", partial(faceshell.talk, HEAD)),
+    "fit": Verb("video", ".head", faceshell.fit_head),
+    "audio": Verb("sound", ".wav", faceshell.protect_audio, trains=True),
+    "avatar": Verb("splat", ".ply", _protect_avatar, trains=True),
+}
 
 
-def _rendering(avatar: Avatar) -> dict[str, float]:
-    """A small head has fewer Gaussians to cover than the measure asks for, so they are covered several times."""
-    camera, rng = avatar.frame.camera(), np.random.default_rng(0)
-    visibility = rasterize(avatar.gaussians, camera).visibility
-    rows = np.argsort(-visibility)[:BASE]
-    base = avatar.gaussians[rows]
-    layer = grow_shell(base, visibility[rows], avatar.frame, SHELL, rng)
-    again = np.resize(np.arange(len(layer.trainable.rows)), SHELL)
-    head = base + layer.gaussians[layer.trainable.rows[again]]
-    trainable = Trainable(len(base) + np.arange(SHELL), layer.trainable.lowest[again], layer.trainable.highest[again])
-
+def rows(files: Sequence[Path], choices: dict[str, Any]) -> Iterator[Row]:
+    yield {"verb": "--help", "command": min(_timed(_command, "--help") for _ in range(3))}
     began = time.perf_counter()
-    view = CompiledView(head, camera, trainable, tolerance=TOLERANCE)
-    compile_ms = 1000 * (time.perf_counter() - began)
-    tint, opacities = (
-        torch.zeros(SHELL, 3, requires_grad=True),
-        torch.tensor(head.opacities[-SHELL:], requires_grad=True),
-    )
-    render_ms = _median_ms(lambda: view(tint, opacities).sum().backward())
-    return {"compile_ms": compile_ms, "fragments": len(view.fragments.slots), "render_ms": render_ms}
+    with served() as (address, _), tempfile.TemporaryDirectory() as scratch, working(warm_up=False) as worker:
+        yield {"verb": "app", "size": "until the page is up", "command": time.perf_counter() - began}
+        inputs = Inputs(files, folder := Path(scratch))
+        call_api(address, "audio", inputs.sound(1)[0], folder, seconds=0.1)  # which ends its warm-up
+        for name, verb in VERBS.items():
+            asked = {"seconds": choices["seconds"]} if verb.trains and choices.get("seconds") else {}
+            for times in (1, TIMES):
+                (file, size), out = getattr(inputs, verb.kind)(times), folder / f"out{verb.suffix}"
+                flags = [part for key, value in asked.items() for part in (f"--{key}", value)]
+                command = partial(_command, name, *[HEAD] * (name == "talk"), file, "-o", out, *flags)
+                library = partial(verb.library, file, out)
+                app = partial(call_api, address, name, file, folder) if verb.trains else _page_step(worker, name, file)
+                for warm in (library, app) if times == 1 else ():
+                    warm(**{"seconds": 0.1} if verb.trains else {})
+                seconds = (_timed(library, **asked), _timed(command), _timed(app, **asked))
+                yield {"verb": name, "size": size} | dict(zip(WAYS, seconds, strict=True))
 
 
-def _step(trainer: Trainer) -> dict[str, float]:
-    """Real steps, with the clock read as each enters and leaves the encoder in both directions."""
-    target, state, marks = trainer.targets[0], trainer.start(), []
-    embed = target.encoder.embed_image
+def headline(rows: list[Row]) -> str:
+    gaps = [(row[way] - row["library"], way, row) for row in rows if "library" in row for way in WAYS[1:]]
+    if not gaps:
+        return "No verb has been timed yet."
+    gap, way, row = max(gaps, key=lambda each: each[0])
+    return f"The widest gap to the library is {gap:.1f} s: {row['verb']} on {row['size']}, through the {way}."
 
-    def timed(image: torch.Tensor, patches: torch.Tensor | None, **options: bool) -> torch.Tensor:
-        marks.append(time.perf_counter())
-        image.register_hook(lambda _: marks.append(time.perf_counter()))
-        return embed(image, patches, **options)
 
-    with patch.object(target.encoder, "embed_image", timed):
-        began = time.perf_counter()
-        for _ in range(REPEATS):
-            trainer.step(state, progress=0.5)
-        step_ms = 1000 * (time.perf_counter() - began) / REPEATS
-    encoder_ms = 1000 * (sum(marks[1::2]) - sum(marks[::2])) / REPEATS
+def _timed(work: Callable[..., object], *args: Any, **options: Any) -> float:
+    began = time.perf_counter()
+    work(*args, **options)
+    return time.perf_counter() - began
 
-    stock = models.pretrained("SiglipVisionModel", target.encoder.name).requires_grad_(False)
-    image = resize(trainer.views[0].clean(), target.encoder.size)[None].requires_grad_()
-    stock_ms = _median_ms(lambda: stock(image).pooler_output.sum().backward())
-    return {
-        "step_ms": step_ms,
-        "encoder_ms": encoder_ms,
-        "encoder_share": encoder_ms / step_ms,
-        "stock_encoder_ms": stock_ms,
-    }
+
+def _command(*arguments: object) -> None:
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise FaceShellError(f"The command failed: {done.stderr.strip()}")
+
+
+def _page_step(worker: Worker, verb: str, file: Path) -> Callable[[], object]:
+    def visit() -> Visit:
+        kind = "avatar" if verb in ("render", "lift") else "audio"
+        return Visit(kind, verb, Path(tempfile.mkdtemp(dir=worker.settings.folder)), file)
+
+    def order(visit: Visit, method: str, *args: Any) -> object:
+        return list(worker.call(Order(visit, method, args)))
+
+    if verb == "talk":
+        order(judged := visit(), "protect", {"steps": 1}, ("example",), False)
+        return partial(order, judged, "film", AS_WRITTEN, "seen")
+    return lambda: order(visit(), *(("prepare_face", "speaker") if verb == "fit" else ("load",)))

@@ -1,6 +1,7 @@
 """The `faceshell` command: what each verb does, and its exit codes."""
 
 import argparse
+import gc
 import sys
 import threading
 from collections.abc import Sequence
@@ -18,6 +19,20 @@ from faceshell.media.files import check_output, write_file
 from faceshell.media.images import encode_image
 
 BAD_INPUT, INTERRUPTED = 1, 130
+
+
+def run() -> int:
+    """The command in a process of its own.
+
+    Importing torch and transformers makes a million objects that live to the end. Looking for garbage among them
+    would take seconds, as they load and again on the way out.
+    """
+    if sys.argv[1:2] not in (["app"], ["bench"], ["drivers"]):  # which run for long enough to need it
+        gc.set_threshold(200_000, 50, 1000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,7 +65,7 @@ def _training_choices(args: argparse.Namespace) -> dict[str, Any]:
 def _app(args: argparse.Namespace) -> None:
     from faceshell.ui.app import serve
 
-    serve(port=args.port, examples=args.examples, judging=Options(**_judge_choices(args)))
+    serve(port=args.port, examples=args.examples, judging=Options(**_judge_choices(args)), hosted=args.hosted)
 
 
 def _avatar(args: argparse.Namespace) -> None:
@@ -134,4 +149,4 @@ def _bench(args: argparse.Namespace) -> None:
     print_summary(run_suite(args.suite, args.inputs, plan), args.output)
 
 
-VERBS = {run.__name__[1:]: run for run in (_app, _avatar, _audio, _render, _lift, _fit, _talk, _drivers, _bench)}
+VERBS = {verb.__name__[1:]: verb for verb in (_app, _avatar, _audio, _render, _lift, _fit, _talk, _drivers, _bench)}

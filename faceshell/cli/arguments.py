@@ -33,6 +33,7 @@ def parser_of_commands() -> argparse.ArgumentParser:
     app = verb("app", "serve the web app on this machine")
     app.add_argument("--port", type=int, metavar="N", help="default: the first free one from 7860")
     app.add_argument("--examples", type=Path, metavar="DIR", help="offer this folder's splats and photos as examples")
+    app.add_argument("--hosted", action="store_true", help="hold visitors to a public server's limits, as on a Space")
 
     labels = "\n".join(f"  {name:<12}{', '.join(attribute.labels)}" for name, attribute in ATTRIBUTES.items())
     avatar = verb(

@@ -7,3 +7,5 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 PathLike = str | os.PathLike[str]
+
+MOST_MINUTES = 60  # of a recording

@@ -10,11 +10,11 @@ import av
 import numpy as np
 
 from faceshell.errors import FaceShellError
-from faceshell.media import Array, PathLike
+from faceshell.media import MOST_MINUTES, Array, PathLike
 from faceshell.media.container import damaged, moving_picture, open_media, start_of
 from faceshell.media.sound import SILENCE, decode_sound, sound_tracks
 
-LEAST_SECONDS, MOST_MINUTES = 0.5, 60
+LEAST_SECONDS = 0.5
 LOWEST_RATE, HIGHEST_RATE = 8_000, 192_000
 MOST_CHANNELS, MOST_TRACKS = 8, 8
 EXACT_LENGTH = ("mov", "flac")  # formats whose headers state a length, and do not estimate it
@@ -61,6 +61,10 @@ class Track:
     def seconds(self) -> float:
         return len(self.samples) / self.rate
 
+    def between(self, start: float, stop: float) -> Array:
+        """Samples [N, channels] between two times, in seconds after the first picture."""
+        return self.samples.read(*(round((each - self.start) * self.rate) for each in (start, stop)))
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
@@ -69,7 +73,7 @@ class Recording:
     has_picture: bool
 
 
-def load_recording(path: PathLike) -> Recording:
+def load_recording(path: PathLike, *, most_seconds: float = 60 * MOST_MINUTES) -> Recording:
     name = Path(path).name
     with open_media(path) as container:
         streams, has_picture = sound_tracks(container, path), moving_picture(container) is not None
@@ -81,10 +85,11 @@ def load_recording(path: PathLike) -> Recording:
             raise damaged(name)
         if not all(LOWEST_RATE <= stream.rate <= HIGHEST_RATE for stream in streams):
             raise FaceShellError(f"{name} has an unusual sample rate; convert it to one from 8 to 192 kHz.")
-        if (container.duration or 0) / av.time_base > 60 * MOST_MINUTES + 1:
-            raise _too_long(name)
+        if (container.duration or 0) / av.time_base > most_seconds + 1:
+            raise _too_long(name, most_seconds)
         indices = [stream.index for stream in streams]
-    return Recording(Path(path).absolute(), [_load_track(Path(path), index) for index in indices], has_picture)
+    tracks = [_load_track(Path(path), index, most_seconds) for index in indices]
+    return Recording(Path(path).absolute(), tracks, has_picture)
 
 
 def check_speech(recording: Recording) -> None:
@@ -96,7 +101,7 @@ def check_speech(recording: Recording) -> None:
         raise FaceShellError(f"{name} is silent, so there is nothing to protect; check the microphone or the export.")
 
 
-def _load_track(file: Path, index: int) -> Track:
+def _load_track(file: Path, index: int, most_seconds: float) -> Track:
     with open_media(file) as container:
         first = next(container.decode(container.streams[index]), None)
         picture = moving_picture(container)
@@ -111,13 +116,14 @@ def _load_track(file: Path, index: int) -> Track:
                 raise damaged(file.name)
             tape.append(block)
             peak = max(peak, float(np.abs(block).max(initial=0)))
-            if len(tape) > (60 * MOST_MINUTES + 1) * first.rate:  # where the header gave no length
-                raise _too_long(file.name)
+            if len(tape) > (most_seconds + 1) * first.rate:  # where the header gave no length
+                raise _too_long(file.name, most_seconds)
         stated = (stream.duration or 0) * stream.time_base * container.format.name.startswith(EXACT_LENGTH)
     if len(tape) / first.rate < 0.98 * stated - 0.2:
         raise damaged(file.name)
     return Track(index, tape, first.rate, start, peak)
 
 
-def _too_long(name: str) -> FaceShellError:
-    return FaceShellError(f"{name} lasts over {MOST_MINUTES} minutes; cut it into parts.")
+def _too_long(name: str, seconds: float) -> FaceShellError:
+    length = f"{seconds / 60:g} minutes" if seconds > 120 else f"{seconds:g} s"
+    return FaceShellError(f"{name} lasts over {length}; cut it into parts.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import av
 import numpy as np
-from scipy import signal
+import scipy  # which loads `signal`, a second's work, only if it is used
 
 from faceshell.errors import FaceShellError
 from faceshell.media import Array, PathLike
@@ -83,9 +83,9 @@ def encode_sound(container: Any, codec: str, bit_rate: int, sound: Array, rate: 
 def resample(sound: Array, rate: int, new_rate: int) -> Array:
     """Along the first axis. The filter is sharp, so that a change below 7.4 kHz leaves nothing above 8 kHz."""
     up, down = Fraction(new_rate, rate).as_integer_ratio()
-    return sound if up == down else signal.resample_poly(sound, up, down, window=_low_pass(max(up, down)))
+    return sound if up == down else scipy.signal.resample_poly(sound, up, down, window=_low_pass(max(up, down)))
 
 
 @functools.cache
 def _low_pass(factor: int) -> Array:
-    return signal.firwin(80 * factor + 1, 0.97 / factor, window=("kaiser", 9.0)).astype(np.float32)
+    return scipy.signal.firwin(80 * factor + 1, 0.97 / factor, window=("kaiser", 9.0)).astype(np.float32)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import os
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from faceshell.splats.gaussians import Gaussians
 from faceshell.splats.projection import DILATION, project
 from faceshell.splats.raster import MAX_ALPHA, MIN_ALPHA, Trainable
 
+GSPLAT_VARIABLE = "FACESHELL_GSPLAT"  # 0 does without it, and so without the minutes that compiling it takes
 AGREEMENT = 0.005  # the RMS difference from our rasteriser, above which gsplat is not used
 
 
@@ -88,7 +90,7 @@ class GsplatView:
 @functools.cache
 def gsplat_runs() -> bool:
     """Whether gsplat has its kernels, or can compile them now, and draws a small scene as we do."""
-    if device().type != "cuda":
+    if device().type != "cuda" or os.environ.get(GSPLAT_VARIABLE) == "0":
         return False
     rng, rows = np.random.default_rng(0), np.arange(50)
     scene = Gaussians(*(rng.normal(mean, 0.4, (50, *shape)) for mean, shape in _TRIAL))

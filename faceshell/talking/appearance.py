@@ -21,7 +21,7 @@ from faceshell.talking.roster import RIG_FILE
 GENERIC_LIMITS = ((0, -0.08, -0.05, -0.02), (0.22, 0.06, 0.05, 0.13))
 JAW_PER_OPENING = 0.4
 JITTER = 0.25  # pixels of a landmark's movement that smoothing may take away; more is real, or a cut
-STILL_STEPS, STEPS_PER_FRAME, MOST_STEPS = 50, 4, 1200
+LEAST_STEPS, STEPS_PER_FRAME, MOST_STEPS = 50, 2, 600
 
 
 class Geometry(NamedTuple):
@@ -120,7 +120,7 @@ def fit_face(geometry: Geometry, shots: Shots, pictures: Array) -> Face:
             motion=moved_by(generic + bends / spread),
         )
 
-    steps = min(STEPS_PER_FRAME * len(shots), MOST_STEPS) if filmed else STILL_STEPS
+    steps = min(max(STEPS_PER_FRAME * len(shots), LEAST_STEPS), MOST_STEPS)
     rng = np.random.default_rng(0)
     for step in range(steps):
         for group, (_, rate) in zip(optimizer.param_groups, rates, strict=True):

@@ -23,7 +23,7 @@ from faceshell.talking.head import Head
 from faceshell.talking.rehearsal import close_up, rehearse
 from faceshell.talking.roster import JUDGES
 from faceshell.talking.teaching.lessons import Lesson, varied
-from faceshell.talking.teaching.loop import Heard, listen, new_driver, teach
+from faceshell.talking.teaching.loop import Heard, listen, teach, teach_new
 from faceshell.talking.tracking import extent, follow_face
 
 DEFAULT_DRIVER = "whisper"
@@ -84,7 +84,7 @@ def adapt(voice: Driver | Design, speech: Lesson) -> Driver:
     disguised = listen(design.extractor, varied([[speech]], PRACTICE_FRAMES, np.random.default_rng(0)))
     heard = Heard.joined([plain] * -(-PRACTICE_FRAMES // (2 * len(plain.shapes))) + [disguised])
     if isinstance(voice, Design):
-        return teach(new_driver(voice, heard), heard, steps=400, rate=3e-3)
+        return teach_new(voice, heard, steps=400)
     return teach(copy.deepcopy(voice), heard, steps=30 + len(speech.shapes) // 5, rate=5e-4)
 
 

@@ -59,7 +59,7 @@ def read_footage(file: Path) -> Footage:
         notes.append(f"Skipped {missing} frame{'s' * (missing > 1)} without the face.")
     if match <= 0:
         notes.append("The lips do not follow the sound, so the driver was not adapted to the voice.")
-    speech = lesson(delayed(sound, lag * FRAME), track.shapes()) if match > 0 else None
+    speech = lesson(delayed(sound, lag * FRAME), track.shapes) if match > 0 else None
     return Footage(*_pictures(file, track), speech, notes)
 
 

@@ -23,7 +23,7 @@ STRETCH = 8 * FPS  # frames that are tracked at a time
 
 def rank_faces(tracks: Sequence[Track], heard: Array) -> list[tuple[Track, int, float]]:
     """Each with its lag and match to the openings `heard` in the sound: speakers first, and then the largest."""
-    matched = [(track, *synchronise(heard, track.shapes()[:, 0])) for track in tracks]
+    matched = [(track, *synchronise(heard, track.shapes[:, 0])) for track in tracks]
     return sorted(matched, key=lambda each: -each[2] if each[2] > SPEAKING else 1 / each[0].size)
 
 
@@ -35,14 +35,14 @@ def follow_lips(file: Path, sound: SoundTrack) -> Iterator[Array]:
         tracks = track_faces(frame for frame, _ in zip(itertools.islice(frames, STRETCH), taken, strict=False))
         if not (count := next(taken)):
             return
-        tracks = [track for track in tracks if np.nanstd(track.shapes()[:, 0]) > STILL_LIPS]
+        tracks = [track for track in tracks if np.nanstd(track.shapes[:, 0]) > STILL_LIPS]
         if len(tracks) > 1:
-            span = (round((each / FPS - sound.start) * sound.rate) for each in (first, first + count))
-            heard = driver.predict(downmix(resample(sound.samples.read(*span), sound.rate, RATE)))[:, 0]
+            spoken = sound.between(first / FPS, (first + count) / FPS)
+            heard = driver.predict(downmix(resample(spoken, sound.rate, RATE)))[:, 0]
             tracks = [track for track, *_ in rank_faces(tracks, heard)]
         shapes = np.full((count, len(SHAPES)), np.nan)
         for track in reversed(tracks):  # after a cut, another face takes over
-            shapes[list(track.meshes)] = track.shapes()[list(track.meshes)]
+            shapes[list(track.meshes)] = track.shapes[list(track.meshes)]
         yield shapes
 
 

@@ -1,6 +1,7 @@
 """Following every face through a video."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -29,8 +30,9 @@ class Track:
     def stacked(self) -> Array:  # [seen, 468, 3]
         return np.stack(list(self.meshes.values()))
 
+    @functools.cached_property
     def shapes(self) -> Array:
-        """Mouth shapes [frames, 4] up to the last sighting, counted from rest; NaN where the face was not seen."""
+        """Once tracking has ended: mouth shapes [frames, 4], counted from rest; NaN where the face was not seen."""
         seen, shapes = measure_shapes(to_face_space(self.stacked)), np.full((max(self.meshes) + 1, len(SHAPES)), np.nan)
         shapes[list(self.meshes)] = seen - resting(seen)
         return shapes

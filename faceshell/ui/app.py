@@ -1,74 +1,106 @@
-"""The page around the tabs, and the server."""
+"""The server."""
 
-import contextlib
+import os
+import shutil
+import threading
+import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import gradio as gr
-
-from faceshell.avatar.protect import train_avatar
 from faceshell.avatar.recipe import Options
-from faceshell.data import EXAMPLES
+from faceshell.data import EXAMPLES, SAVED, SPEECH
 from faceshell.errors import FaceShellError
-from faceshell.face.head import load_avatar
 from faceshell.media.images import is_image
 from faceshell.report import summary_css
 from faceshell.splats.formats import READ
-from faceshell.splats.limits import MAX_BYTES
-from faceshell.ui import worker
-from faceshell.ui.audio_tab import AudioTab
-from faceshell.ui.avatar_tab import AvatarTab
-from faceshell.ui.session import SESSION_SECONDS
+from faceshell.ui.store import SWEEP_SECONDS, Store
+from faceshell.worker.client import Worker
+from faceshell.worker.limits import HOSTED, KEPT_SECONDS, LOCAL, ZERO_GPU
+from faceshell.worker.messages import Settings
 
-INTRODUCTION = """
-# FaceShell
-Make vision-language models misread your 3D avatar, and keep talking-face generators from using your speech.
-"""
+if TYPE_CHECKING:
+    import gradio as gr
+
+THREADS = 100  # each waiting job or loading page holds one
+MOST_PAGES = 500  # whose controls Gradio remembers
 
 
-def build_app(examples: Path | None = None, judging: Options | None = None) -> gr.Blocks:
+def serve(
+    *, port: int | None = None, examples: Path | None = None, judging: Options | None = None, hosted: bool = False
+) -> None:
+    """Serve until interrupted. Gradio binds to loopback unless GRADIO_SERVER_NAME says otherwise, as on a Space."""
     folder = examples or EXAMPLES
     if not folder.is_dir():
         raise FaceShellError(f"There is no folder at {folder}; check the path.")
-    files = sorted(path.absolute() for path in folder.iterdir() if path.suffix.lower() in READ or is_image(path))
-    with gr.Blocks(title="FaceShell", analytics_enabled=False, delete_cache=(300, SESSION_SECONDS)) as app:
-        gr.Markdown(INTRODUCTION, elem_id="introduction")
-        with gr.Tab("Avatar"):
-            avatar = AvatarTab(files, judging or Options())
-        with gr.Tab("Audio"):
-            AudioTab(avatar.session)
-    return app
+    files = sorted(path.resolve() for path in folder.iterdir() if path.suffix.lower() in READ or is_image(path))
+    store, limits, gpu = Store([*files, SPEECH, SAVED]), HOSTED if hosted or "SPACE_ID" in os.environ else LOCAL, None
+    os.environ["GRADIO_TEMP_DIR"] = str(store.folder)
+    if (cores := os.environ.get("CPU_CORES", "")).isdigit():  # a Space's share; the worker would see all its host's
+        for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+            os.environ.setdefault(name, cores)
+    if os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true"):
+        from faceshell.ui import zero_gpu
+
+        limits, gpu = ZERO_GPU, zero_gpu.Allowance
+    worker = Worker(Settings(store.folder, limits, judging or Options()), gpu)
+    try:
+        worker.start()
+        page = _launch(worker, store, files, port)
+        threading.Thread(target=_sweep, args=(store, page), daemon=True).start()
+        page.block_thread()
+    finally:
+        worker.close()
+        shutil.rmtree(store.folder, ignore_errors=True)
 
 
-def serve(*, port: int | None = None, examples: Path | None = None, judging: Options | None = None) -> None:
-    """Serve until interrupted. Gradio binds to loopback unless GRADIO_SERVER_NAME says otherwise, as on a Space."""
-    app = build_app(examples, judging)
+def _launch(worker: Worker, store: Store, examples: list[Path], port: int | None) -> "gr.Blocks":
+    """Gradio is imported only now, so that the worker loads its own libraries meanwhile, and never these."""
+    import gradio as gr
+    from starlette.middleware import Middleware
+
+    from faceshell.ui.guard import Guard
+    from faceshell.ui.host import Host
+    from faceshell.ui.page import build_page
+
+    gr.set_static_paths(list(store.public))
+    page, limits = build_page(Host(worker, store), examples), worker.settings.limits
     theme = gr.themes.Default(
         primary_hue="indigo",
         neutral_hue="slate",
         radius_size="lg",
         font=[gr.themes.LocalFont("IBM Plex Sans", (400, 600, 700)), "system-ui", "sans-serif"],
         font_mono=["ui-monospace", "monospace"],
-    )
+    ).set(body_text_color_subdued="*neutral_500", block_info_text_color="*neutral_500")  # the stock grey is too faint
     try:
-        app.launch(
+        page.launch(
             server_port=port,
             theme=theme,
             css=Path(__file__).with_name("style.css").read_text() + summary_css(),
-            max_file_size=MAX_BYTES,
-            footer_links=[],
+            head=f"<script>{Path(__file__).with_name('viewer.js').read_text()}</script>",
+            app_kwargs={"middleware": [Middleware(Guard, store, limits)]},
+            max_file_size=limits.upload_bytes,
+            max_threads=THREADS,
+            state_session_capacity=MOST_PAGES,
+            footer_links=["api"],
             run_history=False,
             enable_monitoring=False,
             ssr_mode=False,
+            mcp_server=False,
             prevent_thread_lock=True,
         )
     except (OSError, OverflowError) as error:
         raise FaceShellError("The app could not open its port; choose a free one with --port.") from error
-    worker.executor.submit(_warm_up)
-    app.block_thread()
+    return page
 
 
-def _warm_up() -> None:
-    """One step on an example loads the models and compiles the kernels before a visitor needs them."""
-    with contextlib.suppress(FaceShellError):  # the visitor is told when they meet it
-        for _ in train_avatar(load_avatar(min(EXAMPLES.glob("*.ply"))), Options(steps=1)):
-            pass
+def _sweep(store: Store, page: "gr.Blocks") -> None:
+    """Besides the files, Gradio's record of each page goes, since it holds the last previews."""
+    records = page.state_holder
+    while True:
+        time.sleep(SWEEP_SECONDS)
+        store.sweep(now := time.time())
+        with records.lock:
+            for name, used in list(records.time_last_used.items()):
+                if used.timestamp() + KEPT_SECONDS < now:
+                    records.session_data.pop(name, None)
+                    del records.time_last_used[name]

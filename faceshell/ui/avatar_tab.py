@@ -1,7 +1,7 @@
 """The avatar tab: choosing a head and its decoys, and watching it train."""
 
 import html
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,28 +10,17 @@ from typing import Any
 import gradio as gr
 
 from faceshell import models
-from faceshell.avatar.attributes import ATTRIBUTES, KEEP
-from faceshell.avatar.judges.endpoint import Endpoint, is_endpoint
-from faceshell.avatar.judging import fetch_judges
-from faceshell.avatar.metrics import Identity
-from faceshell.avatar.protect import train_avatar
-from faceshell.avatar.recipe import MAX_DECOY_IMAGES, RECIPES, STRENGTHS, Options
-from faceshell.avatar.result import Protection
-from faceshell.avatar.targets import guess_attributes, load_picture, suggest_decoys
-from faceshell.avatar.views import view_title
-from faceshell.events import Preview, Progress, Stage
-from faceshell.face.head import HELD_OUT, load_avatar
+from faceshell.avatar.recipe import JUDGES, RECIPES, STRENGTHS
 from faceshell.face.placement import AXES
-from faceshell.ui import worker
+from faceshell.ui.attribute_table import AttributeTable, labels_of
 from faceshell.ui.avatar_result import ResultPanel
 from faceshell.ui.decoy_panel import DecoyPanel
-from faceshell.ui.live import QUIET, Updates, curve, curve_plot, failure_html, status_html, views_html
-from faceshell.ui.session import Session
+from faceshell.ui.host import Host
+from faceshell.ui.live import Updates, curve_plot, failure_html, merged, status_html, views_html
 from faceshell.ui.tab import JobTab
+from faceshell.worker.messages import Visit
 
 RECIPE = RECIPES["default"]
-SHOWN_VIEWS = {view_title(angles): angles for angles in (*RECIPE.views, HELD_OUT)}
-WAITING = status_html("Choose an avatar", "Drop in a file, or pick an example.")
 CURVES = {  # by metric: title, what it means, and the range of its axis
     "injection": (
         "Injection rate",
@@ -44,94 +33,80 @@ CURVES = {  # by metric: title, what it means, and the range of its axis
 
 
 class AvatarTab(JobTab):
-    def __init__(self, examples: Sequence[Path], judging: Options):
-        """The judges are the host's choice, and never a visitor's."""
-        super().__init__()
-        self.judging = judging
+    kind = "avatar"
+    saved_status = status_html("A saved run", "Its result is below. Choose a file or an example to run your own.", 1)
+    waiting_status = status_html("Choose an avatar", "Drop in a file, or pick an example.")
+
+    def __init__(self, host: Host, examples: Sequence[Path]):
+        super().__init__(host)
+        self.blank = views_html(dict.fromkeys(self.saved["views"]))
         with gr.Row(equal_height=False):
-            with gr.Column(scale=2, min_width=340):
+            with gr.Column(scale=2, min_width=300):
                 self._lay_out_input(examples)
                 self._lay_out_settings()
-            with gr.Column(scale=3, min_width=340):
+            with gr.Column(scale=3, min_width=300):
                 self._lay_out_live()
-        self.result = ResultPanel(self.session)
-        self._connect()
+        self.result = ResultPanel(self)
+        self._connect_all()
+
+    def opening(self) -> Updates:
+        return super().opening() | self.result.as_saved()
+
+    def cleared(self) -> Updates:
+        return self.result.hidden() | self._curves({})
 
     def _lay_out_input(self, examples: Sequence[Path]) -> None:
         gr.Markdown("## 1 · Your avatar")
-        self.file = gr.File(label="A splat of a head, a LAM zip or a portrait photo", height=130, elem_id="input")
-        if examples:
-            labels = [path.stem.replace("_", " ").capitalize() for path in examples]
-            gr.Examples(
-                [[str(path)] for path in examples],
-                self.file,
-                example_labels=labels,
-                cache_examples=False,
-                api_visibility="private",
-            )
+        self.file = gr.File(label="A splat of a head, a LAM zip or a photo", height=130, elem_id="input")
+        self._lay_out_examples({path: path.stem.replace("_", " ").capitalize() for path in examples})
         with gr.Accordion("Face not found? Place it by hand", open=False):
             with gr.Row():
                 axis = partial(gr.Dropdown, [("Find it", ""), *AXES], value="", filterable=False, min_width=160)
+                text = partial(gr.Textbox, max_length=100, min_width=160)
                 self.placement = [
                     axis(label="Up axis"),
                     axis(label="The face looks along"),
-                    gr.Textbox(label="Middle of the head", placeholder="x, y, z", max_length=100, min_width=160),
-                    gr.Textbox(
-                        label="Forehead to chin", placeholder="in the file's units", max_length=30, min_width=160
-                    ),
+                    text(label="Middle of the head", placeholder="x, y, z"),
+                    text(label="Forehead to chin", placeholder="in the file's units"),
                 ]
             self.again = gr.Button("Look again", size="sm")
         gr.Markdown("## 2 · Decoys")
-        self.guesses, self.decoys = {}, {}
-        with gr.Column(elem_id="attributes", elem_classes="card"):
-            gr.HTML('<div class="columns"><span></span><span>Models see</span><span>Decoy</span></div>')
-            for name, attribute in ATTRIBUTES.items():
-                with gr.Row(elem_classes="columns"):
-                    gr.HTML(attribute.title)
-                    cell = partial(
-                        gr.Dropdown, value=None, container=False, filterable=False, interactive=False, min_width=0
-                    )
-                    self.guesses[name] = cell(list(attribute.labels), label=f"{attribute.title}: models see")
-                    self.decoys[name] = cell(
-                        [*attribute.labels, ("leave alone", KEEP)], label=f"{attribute.title}: decoy"
-                    )
-            gr.Markdown(
-                f"First guesses come from the training encoder ({models.SIGLIP.title}) on the held-out view. "
-                "Correct any that are wrong.",
-                elem_classes="hint",
-            )
+        self.table = AttributeTable()
 
     def _lay_out_settings(self) -> None:
-        self.decoy_panel = DecoyPanel()
-        self.pictures = self.decoy_panel.files
+        self.decoy_panel, most = DecoyPanel(self), self.host.limits.training_seconds
         promises = ", ".join(f"{name} {least:g} dB" for name, least in STRENGTHS.items())
-        self.strength = gr.Radio(
+        strength = gr.Radio(
             [(name.capitalize(), name) for name in STRENGTHS],
             value="balanced",
             label="Strength",
             info=f"Stronger misleads more, and shows more. Least face PSNR: {promises}.",
         )
         with gr.Accordion("Advanced settings", open=False):
-            self.method = gr.Radio(
+            method = gr.Radio(
                 [("Recolour the head", "recolor"), ("Add a shell", "shell")],
                 value=RECIPE.method,
                 label="Method",
                 info="A shell leaves the head's own Gaussians as they are, but protects less, and cannot be animated.",
             )
-            self.seconds = gr.Slider(5, 600, RECIPE.seconds, step=5, label="Seconds of training")
-            self.seed = gr.Number(0, label="Seed", precision=0, minimum=0)
-            self.clamp = gr.Checkbox(
+            seconds = gr.Slider(5, most, min(RECIPE.seconds, most), step=5, label="Seconds of training")
+            seed = gr.Number(0, label="Seed", precision=0, minimum=0)
+            clamp = gr.Checkbox(
                 label="Add a shell, and fade it to near-transparency",
                 info="As in the paper. Such a shell is easy to strip.",
             )
+        self.settings = [strength, method, seconds, seed, clamp]
 
     def _lay_out_live(self) -> None:
         self._lay_out_buttons()
-        for name in filter(is_endpoint, self.judging.judges):
-            gr.HTML(f"<b>{html.escape(Endpoint(name).notice)}</b>", elem_classes="notice")
+        if (judges := self.host.worker.settings.judging.judges) != JUDGES:
+            from faceshell.avatar.judges.endpoint import Endpoint, is_endpoint  # which brings torch
+
+            for name in filter(is_endpoint, judges):
+                gr.HTML(f"<b>{html.escape(Endpoint(name).notice)}</b>", elem_classes="notice")
         with gr.Column(elem_classes="card"):
-            self.status = gr.HTML(WAITING, elem_id="status")
-            self.views = gr.HTML(views_html(dict.fromkeys(SHOWN_VIEWS)), elem_id="views")
+            self.status = gr.HTML(self.waiting_status, elem_id="status")
+            self.views = gr.HTML(self.blank, elem_id="views")
         self.curves, self.notes = {}, {}
         with gr.Row(elem_id="curves"):
             for metric, about in CURVES.items():
@@ -140,125 +115,64 @@ class AvatarTab(JobTab):
             "All three curves are measured on the held-out view, which is never trained on.", elem_classes="hint"
         )
 
-    def _connect(self) -> None:
-        guesses, decoys = list(self.guesses.values()), list(self.decoys.values())
-        self.controls = [
-            self.file,
-            self.again,
-            self.strength,
-            self.method,
-            self.seconds,
-            self.seed,
-            self.clamp,
-            *self.decoy_panel.controls,
-            *guesses,
-            *decoys,
-        ]
-        self.pictures.change(self.suggest, [self.pictures, *guesses], decoys, **QUIET)
-        for name, guess in self.guesses.items():
-            guess.input(partial(_follow_guess, name), [guess, self.decoys[name]], self.decoys[name], **QUIET)
-        load = [self.file, self.pictures]
-        outputs = self._connect_run(
-            load=load, read=[], shown=[self.views, *self.notes.values(), *self.decoy_panel.outputs]
+    def _connect_all(self) -> None:
+        table, decoys, result = self.table, self.decoy_panel, self.result
+        shows = {
+            "views": lambda images: {self.views: views_html(images)},
+            "identity": lambda note: {self.notes["identity"]: html.escape(note)},
+            "generated": decoys.show,
+        }
+        self._connect(
+            [self.again, *self.settings, *table.cells, *decoys.controls, *result.controls],
+            [self.views, self.notes["identity"], *decoys.outputs, *result.outputs],
+            shows | table.shows | result.shows,
         )
-        self.decoy_panel.connect(self.session, [*guesses, *decoys])
-        self.again.click(self.load, [*load, *self.placement], outputs, **QUIET)
+        self.on(self.file.change, self._load, self.file, decoys.files, trigger_mode="always_last")
+        self.on(self.again.click, self._load, self.file, decoys.files, *self.placement)
+        self.on(decoys.files.change, self._suggest, decoys.files, *table.guesses.values())
+        self.on(self.start.click, self._protect, decoys.generated, decoys.files, *self.settings, *table.cells)
+        decoys.connect(table.cells)
+        result.connect()
 
-    def load(self, file: str | None, pictures: list[str] | None, *placement: str) -> Iterator[Updates]:
-        table = (*self.guesses.values(), *self.decoys.values())
-        yield (
-            self._cleared()
-            | self._running(False)
-            | self.decoy_panel.cleared()
-            | {
-                self.session: None,
-                self.status: status_html("Finding the face", fraction=None) if file else WAITING,
-                self.views: views_html(dict.fromkeys(SHOWN_VIEWS)),
-                self.start: gr.update(interactive=False),
-                **{cell: gr.update(value=None, interactive=False) for cell in table},
-            }
-        )
-        if not file:
-            return
+    def _load(
+        self, request: gr.Request, _: Visit | None, file: str | None, pictures: list[str] | None, *placement: str
+    ) -> Iterator[Updates]:
         try:
-            avatar = worker.run(load_avatar, file, **_told(*placement))
-            images = {title: worker.run(avatar.render, azimuth=a, elevation=e) for title, (a, e) in SHOWN_VIEWS.items()}
-            yield {self.views: views_html(images), self.status: status_html("Reading the attributes", fraction=None)}
-            guesses = worker.run(guess_attributes, avatar)
-            decoys = self.suggest(pictures, *guesses.values())
-        except gr.Error as error:
-            yield {self.status: failure_html(error)}
+            visit, updates = self._begin(request, file, **_told(*placement))
+        except ValueError:
+            yield {self.status: failure_html(ValueError("The face's height is not a number; write it as 0.18."))}
             return
-        yield {
-            self.session: Session(avatar),
-            self.status: status_html("Ready", "Check the decoys, then press Start."),
-            self.start: gr.update(interactive=True),
-            **{
-                cell: gr.update(value=label, interactive=True)
-                for cell, label in zip(table, [*guesses.values(), *decoys], strict=True)
-            },
+        emptied = {cell: gr.update(value=None, interactive=False) for cell in self.table.cells}
+        yield merged(updates, self.decoy_panel.show(None), emptied, {self.views: self.blank})
+        if visit:
+            yield from self.job(request, visit, "load", list(map(str, pictures or ())), quick=True)
+
+    def _suggest(
+        self, request: gr.Request, visit: Visit | None, pictures: list[str] | None, *guesses: str
+    ) -> Iterator[Updates]:
+        if visit is None or None in guesses:
+            yield gr.skip()
+            return
+        given = labels_of(guesses)[0], list(map(str, pictures or ()))
+        yield from self.job(request, visit, "suggest", *given, quick=True, status=self.decoy_panel.status)
+
+    def _protect(
+        self, request: gr.Request, visit: Visit | None, generated: str | None, pictures: list[str] | None, *values: Any
+    ) -> Iterator[Updates]:
+        strength, method, seconds, seed, clamp, *cells = values
+        images = [generated] if generated else list(map(str, pictures or ()))
+        choices = dict(zip(("guesses", "decoys"), labels_of(cells), strict=True)) | {
+            "decoy_images": images,
+            "strength": strength,
+            "method": "shell" if clamp else method,
+            "recipe": replace(RECIPE, opacity_clamp=clamp),
+            "seconds": seconds,
+            "seed": seed or 0,
         }
-
-    def suggest(self, pictures: list[str] | None, *guesses: str | None) -> list[Any]:
-        if None in guesses:
-            return [gr.skip()] * len(guesses)
-        images = [worker.run(load_picture, path) for path in (pictures or [])[:MAX_DECOY_IMAGES]]
-        return list(worker.run(suggest_decoys, dict(zip(ATTRIBUTES, guesses, strict=True)), images).values())
-
-    def _run(self, session: Session, values: dict[Any, Any]) -> Generator[Updates, None, str]:
-        best = yield from self._train(session, worker.run(self._options, session, values))
-        if best is None or best.step == 0:
-            return status_html("Stopped", "Training had not begun, so there is no result.")
-        ending = status_html("Stopped early" if session.stop.is_set() else "Done", "The result is below.", 1)
-        yield {self.status: status_html("Asking the judges", fraction=None), self.stop: gr.update(interactive=False)}
-        yield from self.result.present(session, best)
-        return ending
-
-    def _train(self, session: Session, options: Options) -> Generator[Updates, None, Protection | None]:
-        yield {self.status: status_html("Loading the models", "The first run downloads them.", None)}
-        worker.run(fetch_judges, options)
-        best, history = None, {}
-        for event in worker.stream(train_avatar(session.avatar, options, session.stop.is_set)):
-            if isinstance(event, Stage):
-                yield {self.status: status_html(event.title, fraction=None)}
-            elif isinstance(event, Preview):
-                yield {self.views: views_html(event.images)}
-            else:
-                best, history[event.step] = event.best, event.metrics
-                yield self._progress(event, history)
-        return best
-
-    def _progress(self, event: Progress[Protection], history: dict[int, dict[str, float]]) -> Updates:
-        detail = f"{event.describe()} · face PSNR {event.metrics['face_psnr']:.1f} dB"
-        identity = event.best.identity
-        note = f"{identity.name}. 1 is unchanged." if isinstance(identity, Identity) else f"Not measured: {identity}"
-        return {
-            self.status: status_html("Training", detail, event.fraction),
-            self.notes["identity"]: html.escape(note),
-            **{plot: curve(history, metric) for metric, plot in self.curves.items()},
-        }
-
-    def _options(self, session: Session, values: dict[Any, Any]) -> Options:
-        return replace(
-            self.judging,
-            guesses={name: values[cell] for name, cell in self.guesses.items()},
-            decoys={name: values[cell] for name, cell in self.decoys.items()},
-            decoy_images=[session.decoy_image] if session.decoy_image else values[self.pictures] or (),
-            strength=values[self.strength],
-            method="shell" if values[self.clamp] else values[self.method],
-            recipe=replace(RECIPE, opacity_clamp=values[self.clamp]),
-            seconds=values[self.seconds],
-            seed=values[self.seed] or 0,
-        )
+        yield self.cleared()
+        yield from self.job(request, visit, "protect", choices, files=images)
 
 
 def _told(up: str = "", front: str = "", centre: str = "", height: str = "") -> dict[str, Any]:
-    try:
-        told = {"up": up, "front": front, "centre": centre, "face_height": height and float(height)}
-    except ValueError:
-        raise gr.Error("The face's height is not a number.", print_exception=False) from None
+    told = {"up": up, "front": front, "centre": centre, "face_height": height and float(height)}
     return {name: value for name, value in told.items() if value not in ("", None)}
-
-
-def _follow_guess(name: str, guess: str, decoy: str) -> str:
-    return decoy if decoy == KEEP else suggest_decoys({name: guess})[name]

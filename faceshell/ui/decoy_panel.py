@@ -1,79 +1,58 @@
 """Decoy images in the avatar tab: uploaded, or generated in the avatar's pose."""
 
-import secrets
 from collections.abc import Iterator
-from html import escape
-from typing import Any
+from pathlib import Path
 
 import gradio as gr
 
 from faceshell import models
-from faceshell.avatar.attributes import ATTRIBUTES, check_labels, wanted
-from faceshell.avatar.diffusion import generate_decoy
-from faceshell.media.files import write_file
-from faceshell.media.images import encode_image
-from faceshell.ui import worker
-from faceshell.ui.live import QUIET, Updates
-from faceshell.ui.session import Session, alive
+from faceshell.ui.attribute_table import labels_of
+from faceshell.ui.live import Updates
+from faceshell.ui.tab import JobTab
+from faceshell.worker.messages import Visit
 
 DOWNLOAD = sum(each.megabytes for each in (models.OPENPOSE, models.CONTROLNET, models.DIFFUSION)) / 1000  # GB
-ABOUT = (
-    "Text decoys are used unless there is an image. Generating one draws the decoys above in this head's pose; "
+ABOUT = "Text decoys are used unless there is an image."
+GENERATING = (
+    "Generating one draws the decoys above in this head's pose; "
     f"it downloads about {DOWNLOAD:.0f} GB once, and takes minutes without a GPU."
 )
 
 
 class DecoyPanel:
-    def __init__(self) -> None:
+    def __init__(self, tab: JobTab):
+        self.tab, self.generated, offered = tab, gr.State(None), not tab.host.limits.hosted
         with gr.Accordion("Decoy images, in place of text", open=False, elem_id="decoy-images"):
-            self.note = gr.HTML(escape(ABOUT), elem_classes="hint", elem_id="decoy-note")
+            gr.Markdown(f"{ABOUT} {GENERATING * offered}", elem_classes="hint")
+            self.status = gr.HTML(elem_id="decoy-note", elem_classes="aside")
             with gr.Row():
-                self.generate = gr.Button("Generate an image", size="sm", min_width=120)
+                self.generate = gr.Button("Generate an image", size="sm", visible=offered, min_width=120)
                 self.discard = gr.Button("Use text instead", size="sm", visible=False, min_width=120)
-            with gr.Row(visible=False) as self.shown:
+            with gr.Row(visible=False) as self.box:
                 picture = {"interactive": False, "format": "png", "buttons": [], "min_width": 120}
-                self.pose, self.image = gr.Image(label="Pose map", **picture), gr.Image(label="Decoy", **picture)
-            self.files = gr.File(label="Or your own", file_count="multiple", height=130, elem_id="pictures")
+                self.pose = gr.Image(label="Pose map", **picture)
+                self.image = gr.Image(label="Training will aim at this", **picture)
+            self.files = gr.File(label="Your own", file_count="multiple", height=130, elem_id="pictures")
         self.controls = [self.generate, self.discard, self.files]
-        self.outputs = [self.note, self.shown, self.pose, self.image]
+        self.outputs = [self.generated, self.status, self.box, self.pose, self.image]
 
-    def connect(self, session: gr.State, table: list[gr.Dropdown]) -> None:
+    def connect(self, table: list[gr.Dropdown]) -> None:
         """`table` holds the guesses, then the decoys."""
-        outputs = [*self.outputs, self.generate, self.discard]
-        self.generate.click(self._generate, [session, *table], outputs, **QUIET)
-        gr.on([self.discard.click, self.files.upload], self._discard, session, outputs, **QUIET)
+        self.tab.on(self.generate.click, self._generate, *table)
+        for event in (self.discard.click, self.files.upload):
+            self.tab.on(event, lambda _: self.show(None))
 
-    def cleared(self) -> Updates:
+    def show(self, pictures: list[Path] | None) -> Updates:
+        pose, image = pictures or (None, None)
         return {
-            self.note: escape(ABOUT),
-            self.shown: gr.update(visible=False),
-            self.discard: gr.update(visible=False),
-            self.generate: gr.update(value="Generate an image", interactive=True),
-        }
-
-    def _discard(self, session: Session | None) -> Updates:
-        if session is not None:
-            session.decoy_image = None
-        return self.cleared()
-
-    def _generate(self, session: Session | None, *table: Any) -> Iterator[Updates]:
-        if session is None:
-            yield {self.note: "Choose an avatar first."}
-            return
-        guesses, decoys = (dict(zip(ATTRIBUTES, table[start:], strict=False)) for start in (0, len(ATTRIBUTES)))
-        yield {self.note: "Generating…", self.generate: gr.update(interactive=False)}
-        try:
-            labels = worker.run(check_labels, wanted(guesses, decoys), allow_keep=False)
-            pose, image = worker.run(generate_decoy, alive(session).avatar, labels, secrets.randbits(32))
-        except gr.Error as error:
-            yield {self.note: error.message, self.generate: gr.update(interactive=True)}
-            return
-        session.decoy_image = write_file(session.path("decoy.png"), encode_image(image))
-        yield {
-            self.note: "Training will aim at this image.",
-            self.shown: gr.update(visible=True),
+            self.generated: image and str(image),
+            self.status: "",
+            self.box: gr.update(visible=bool(pictures)),
             self.pose: pose,
             self.image: image,
-            self.discard: gr.update(visible=True),
-            self.generate: gr.update(value="Generate again", interactive=True),
+            self.discard: gr.update(visible=bool(pictures)),
+            self.generate: gr.update(value="Generate again" if pictures else "Generate an image"),
         }
+
+    def _generate(self, request: gr.Request, visit: Visit | None, *table: str) -> Iterator[Updates]:
+        yield from self.tab.job(request, visit, "generate", *labels_of(table), status=self.status)

@@ -1,18 +1,24 @@
 """What is shown while a protection trains: its status, its views and its curves."""
 
-import base64
-from collections.abc import Mapping
-from html import escape, unescape
+from collections.abc import Mapping, Sequence
+from html import escape
 from typing import Any
 
 import gradio as gr
 import pandas as pd
 
-from faceshell.media import Array
-from faceshell.media.images import encode_image
-
 Updates = dict[Any, Any]
 QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}  # for an event listener
+FILM: dict[str, Any] = {"show_label": False, "interactive": False, "buttons": ["download"]}  # and none that shares it
+
+
+def merged(*parts: Updates) -> Updates:
+    """Where several change one component, each keeps its say."""
+    updates: Updates = {}
+    for component, update in (pair for part in parts for pair in part.items()):
+        known = updates.get(component)
+        updates[component] = known | update if isinstance(known, dict) and isinstance(update, dict) else update
+    return updates
 
 
 def status_html(title: str, detail: str = "", fraction: float | None = 0.0) -> str:
@@ -25,31 +31,26 @@ def status_html(title: str, detail: str = "", fraction: float | None = 0.0) -> s
     )
 
 
-def failure_html(error: gr.Error) -> str:
-    return f'<div class="failed">{status_html("That did not work", unescape(error.message))}</div>'
+def failure_html(error: Exception) -> str:
+    return f'<div class="failed">{status_html("That did not work", str(error))}</div>'
 
 
-def views_html(images: Mapping[str, Array | None]) -> str:
-    """Pictures go inline, so that they change without flicker and leave no files behind."""
+def views_html(images: Mapping[str, str | None]) -> str:
+    """From JPEGs in base 64, by caption."""
     figures = []
-    for caption, image in images.items():
-        if image is None:
-            picture = '<div class="blank"></div>'
-        else:
-            data = base64.b64encode(encode_image(image, "JPEG", quality=92, subsampling=0)).decode()
-            picture = f'<img alt="{escape(caption)}" src="data:image/jpeg;base64,{data}">'
+    for caption, data in images.items():
+        picture = f'<img alt="{escape(caption)}" src="data:image/jpeg;base64,{data}">'
+        picture = picture if data else '<div class="blank"></div>'
         figures.append(f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>")
     return f'<div class="views">{"".join(figures)}</div>'
 
 
-def curve_plot(title: str, note: str, limits: Any, height: int = 170) -> tuple[gr.LinePlot, gr.HTML]:
+def curve_plot(title: str, note: str, limits: Any) -> tuple[gr.LinePlot, gr.HTML]:
     """Lay out an empty curve over a note."""
     with gr.Column(min_width=190, elem_classes="curve"):
-        looks = {"label": title, "y_title": " ", "y_lim": limits, "height": height, "min_width": 0, "buttons": []}
-        return gr.LinePlot(curve({}, ""), "step", "value", **looks), gr.HTML(note, elem_classes="hint")
+        looks = {"label": title, "y_title": " ", "y_lim": limits, "height": 170, "min_width": 0, "buttons": []}
+        return gr.LinePlot(curve([]), "step", "value", **looks), gr.HTML(note, elem_classes="hint")
 
 
-def curve(history: Mapping[int, Mapping[str, float]], metric: str) -> pd.DataFrame:
-    """One metric by step, from the steps that measured it."""
-    points = [(step, round(metrics[metric], 4)) for step, metrics in history.items() if metric in metrics]
+def curve(points: Sequence[Sequence[float]]) -> pd.DataFrame:
     return pd.DataFrame(points, columns=["step", "value"], dtype=float)

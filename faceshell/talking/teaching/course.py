@@ -18,7 +18,7 @@ from faceshell.talking.features import MEL, Wav2Vec2
 from faceshell.talking.mouth import fit_motion, measure_shapes, to_face_space
 from faceshell.talking.roster import JUDGES, RIG_FILE, SURROGATES
 from faceshell.talking.teaching.lessons import Lesson, lesson, varied
-from faceshell.talking.teaching.loop import listen, new_driver, teach
+from faceshell.talking.teaching.loop import listen, teach_new
 from faceshell.talking.teaching.synthetic import VOICES, speak
 from faceshell.talking.tracking import track_faces
 
@@ -72,8 +72,7 @@ def train_drivers(clips: Path, output: Path, *, features: str | None = None, eff
         for name in names:
             yield Stage(f"Training {name}")
             seed = int(rng.integers(2**31))
-            driver = new_driver(designs[name], heard, seed)
-            teach(driver, heard, steps=max(round(steps * effort), 1), rate=3e-3, seed=seed).save(files[name])
+            teach_new(designs[name], heard, steps=max(round(steps * effort), 1), seed=seed).save(files[name])
 
 
 def _film(clip: Path) -> tuple[Lesson, Array]:
@@ -81,7 +80,7 @@ def _film(clip: Path) -> tuple[Lesson, Array]:
     track = max(track_faces(read_frames(clip)), key=lambda each: len(each.meshes), default=None)
     if track is None:
         raise FaceShellError(f"No face was found in {clip.name}; take it out of the folder.")
-    return lesson(read_sound(clip), track.shapes()), to_face_space(track.stacked)
+    return lesson(read_sound(clip), track.shapes), to_face_space(track.stacked)
 
 
 def _share(lessons: Sequence[Lesson], judging: bool) -> list[Lesson]:

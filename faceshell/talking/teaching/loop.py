@@ -32,13 +32,13 @@ def listen(extractor: Extractor, lessons: Iterable[Lesson]) -> Heard:
     )
 
 
-def new_driver(design: Design, heard: Heard, seed: int = 0) -> Driver:
+def teach_new(design: Design, heard: Heard, *, steps: int, seed: int = 0) -> Driver:
     sample = design.read(heard.features[:: -(-len(heard.features) // 4000)]).float()
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         driver = Driver(design, *sample.shape[1:])
     driver.mean, driver.deviation = sample.mean(0), sample.std(0) + 0.05 * sample.std(0).median() + 1e-4
-    return driver
+    return teach(driver, heard, steps=steps, rate=3e-3, seed=seed)
 
 
 def teach(driver: Driver, heard: Heard, *, steps: int, rate: float, seed: int = 0) -> Driver:

@@ -12,7 +12,7 @@ import psutil
 from faceshell.bench.serving import call_api, served, working
 from faceshell.bench.sheets import Row
 from faceshell.bench.sizes import Inputs
-from faceshell.worker.client import AbandonedError, Worker
+from faceshell.worker.client import Worker
 from faceshell.worker.messages import Order, Visit
 
 JOBS = 20
@@ -64,8 +64,6 @@ def _freed(worker: Worker, order: Order, status: str, wait: float, way: str) -> 
             for news in worker.call(order):
                 if news.get("status", [None])[0] == status:
                     reached.set()
-        except AbandonedError:
-            pass
         finally:
             reached.set()
 

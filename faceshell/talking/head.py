@@ -26,7 +26,6 @@ FORMAT, VERSION = "faceshell-head", "1"
 MAX_BYTES = 500 * 10**6
 BATCH = 4  # frames drawn at once
 WARP_GRID, WARP_REACH = 32, 0.13  # cells across a picture; eye spans around a landmark that move with it
-STILL = 1 / 64  # pixels of movement, which OpenCV rounds to none
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,13 +127,5 @@ def _warp(plate: Array, filmed: Tensor, wanted: Tensor, scale: Tensor) -> Array:
     )
     moves = torch.cat([filmed - wanted, torch.ones(len(wanted), 1)], 1)
     sums = torch.einsum("yn,xn,nc->yxc", down, across, moves)
-    coarse = (sums[..., :2] / (sums[..., 2:] + 0.3)).numpy()
-    # Only the part that moves is resampled, with a cell to spare.
-    left, top, width, height = cv2.boundingRect(cv2.dilate((np.abs(coarse).max(2) > STILL).astype(np.uint8), None))
-    cell, warped = SIZE // WARP_GRID, plate.copy()
-    if width:
-        box = np.s_[top * cell : (top + height) * cell, left * cell : (left + width) * cell]
-        shift = cv2.resize(coarse, (SIZE, SIZE))[box] + np.float32(cell * np.array([left, top]))
-        flags = cv2.INTER_CUBIC | cv2.WARP_RELATIVE_MAP
-        warped[box] = cv2.remap(plate, shift, None, flags, borderMode=cv2.BORDER_REPLICATE)
-    return warped
+    shift = cv2.resize((sums[..., :2] / (sums[..., 2:] + 0.3)).numpy(), (SIZE, SIZE))
+    return cv2.remap(plate, shift, None, cv2.INTER_CUBIC | cv2.WARP_RELATIVE_MAP, borderMode=cv2.BORDER_REPLICATE)

@@ -32,7 +32,8 @@ def serve(
     folder = examples or EXAMPLES
     if not folder.is_dir():
         raise FaceShellError(f"There is no folder at {folder}; check the path.")
-    files = sorted(path.resolve() for path in folder.iterdir() if path.suffix.lower() in READ or is_image(path))
+    found = sorted(path for path in folder.iterdir() if path.suffix.lower() in READ or is_image(path))
+    files = {path.resolve(): path.stem.replace("_", " ").capitalize() for path in found}
     store, limits, gpu = Store([*files, SPEECH, SAVED]), HOSTED if hosted or "SPACE_ID" in os.environ else LOCAL, None
     os.environ["GRADIO_TEMP_DIR"] = str(store.folder)
     if (cores := os.environ.get("CPU_CORES", "")).isdigit():  # a Space's share; the worker would see all its host's
@@ -53,7 +54,7 @@ def serve(
         shutil.rmtree(store.folder, ignore_errors=True)
 
 
-def _launch(worker: Worker, store: Store, examples: list[Path], port: int | None) -> "gr.Blocks":
+def _launch(worker: Worker, store: Store, examples: dict[Path, str], port: int | None) -> "gr.Blocks":
     """Gradio is imported only now, so that the worker loads its own libraries meanwhile, and never these."""
     import gradio as gr
     from starlette.middleware import Middleware

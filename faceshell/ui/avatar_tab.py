@@ -1,7 +1,7 @@
 """The avatar tab: choosing a head and its decoys, and watching it train."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -37,7 +37,7 @@ class AvatarTab(JobTab):
     saved_status = status_html("A saved run", "Its result is below. Choose a file or an example to run your own.", 1)
     waiting_status = status_html("Choose an avatar", "Drop in a file, or pick an example.")
 
-    def __init__(self, host: Host, examples: Sequence[Path]):
+    def __init__(self, host: Host, examples: Mapping[Path, str]):
         super().__init__(host)
         self.blank = views_html(dict.fromkeys(self.saved["views"]))
         with gr.Row(equal_height=False):
@@ -55,10 +55,10 @@ class AvatarTab(JobTab):
     def cleared(self) -> Updates:
         return self.result.hidden() | self._curves({})
 
-    def _lay_out_input(self, examples: Sequence[Path]) -> None:
+    def _lay_out_input(self, examples: Mapping[Path, str]) -> None:
         gr.Markdown("## 1 · Your avatar")
         self.file = gr.File(label="A splat of a head, a LAM zip or a photo", height=130, elem_id="input")
-        self._lay_out_examples({path: path.stem.replace("_", " ").capitalize() for path in examples})
+        self._lay_out_examples(examples)
         with gr.Accordion("Face not found? Place it by hand", open=False):
             with gr.Row():
                 axis = partial(gr.Dropdown, [("Find it", ""), *AXES], value="", filterable=False, min_width=160)

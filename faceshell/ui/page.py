@@ -1,7 +1,7 @@
 """The page around the tabs."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import gradio as gr
@@ -19,7 +19,8 @@ Make vision-language models misread your 3D avatar, and keep talking-face genera
 """
 
 
-def build_page(host: Host, examples: Sequence[Path]) -> gr.Blocks:
+def build_page(host: Host, examples: Mapping[Path, str]) -> gr.Blocks:
+    """`examples` are avatars, with their labels."""
     with gr.Blocks(title="FaceShell", analytics_enabled=False) as page:
         gr.Markdown(INTRODUCTION, elem_id="introduction")
         gr.Markdown(_terms(host.limits), elem_classes="hint", elem_id="terms")

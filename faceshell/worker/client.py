@@ -24,7 +24,7 @@ Gpu = Callable[[], Callable[[bytes], Generator[bytes, None, None]]]
 
 
 class AbandonedError(Exception):
-    """The page has closed or taken another file, so there is nobody to tell."""
+    """The tab has taken another file, and must be told no more of this one."""
 
 
 @dataclass(eq=False)
@@ -81,10 +81,10 @@ class Worker:
                 self._send(number, Stop(keep=True))
 
     def forget(self, page: str, kind: str | None = None) -> None:
-        """End a page's jobs, and free what the worker holds for it."""
+        """End the jobs of a page or of one tab, and free what the worker holds for it."""
         for number, ticket in self._tickets.copy().items():
             if ticket.order.visit.page == page and kind in (None, ticket.order.visit.kind):
-                ticket.abandoned = True
+                ticket.abandoned = kind is not None  # a page that only seemed to close must hear that it stopped
                 self._send(number, Stop(keep=False))
         if self._pipe is not None:
             self._send(WARM_UP, Forget(page, kind))

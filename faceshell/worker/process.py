@@ -80,13 +80,14 @@ class _Process:
         """A step on each example loads the models and compiles the kernels before a visitor needs them."""
         for kind in KINDS:
             yield (status := Status(f"Loading the {kind} models"))
-            with contextlib.suppress(FaceShellError):  # a visitor is told when they meet it
+            with contextlib.suppress(Exception):  # a job that meets the same fault reports it
                 yield from (status for _ in _module(kind).warm_up())
 
     def _make_way(self) -> None:
         while self.quick:
             with loops.paused():
                 self._run(self.quick.popleft())
+                self._clear_desks()
 
     def _run(self, number: int) -> None:
         job = self.jobs[number]
@@ -111,9 +112,10 @@ class _Process:
             del self.jobs[number]
 
     def _clear_desks(self) -> None:
-        kept = [pair for pair in self.desks.items() if time.time() < pair[1].used + KEPT_SECONDS][-MOST_DESKS:]
-        if len(kept) < len(self.desks):
-            self.desks = dict(kept)
+        fresh = [folder for folder, desk in self.desks.items() if time.time() < desk.used + KEPT_SECONDS]
+        gone = self.desks.keys() - fresh[-MOST_DESKS:] - {job.order.visit.folder for job, _ in self.running}
+        if gone:
+            self.desks = {folder: desk for folder, desk in self.desks.items() if folder not in gone}
             _give_memory_back()
 
     def _downloading(self, title: str, done: int, total: int) -> None:

@@ -59,7 +59,7 @@ class AudioTab(JobTab):
             [(title, name) for name, title in FACES.items()],
             value="example",
             label="Face to try it on",
-            info="The speaker takes a minute to fit. The avatar is the one in the other tab.",
+            info="The speaker takes up to a minute to fit. The avatar is the one in the other tab.",
         )
         self.photo = gr.File(label="A portrait photo", height=130, visible=False, elem_id="audio-photo")
         self.against = gr.Radio(

@@ -107,9 +107,10 @@ def _at_most(request: Request, most: int) -> Receive:
 
 
 def _with_headers(request: Request, send: Send) -> Send:
-    """A browser gets its cookie with the page, and `gradio_client` with the config."""
-    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-    sharing = "SameSite=None; Secure; Partitioned" if secure else "SameSite=Lax"  # the Hub shows a Space in a frame
+    """A browser gets its cookie with the page, and `gradio_client` with the config.
+
+    In another site's frame, browsers drop it. A partitioned one would stay, but may not reach downloads.
+    """
 
     async def sending(message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -118,7 +119,7 @@ def _with_headers(request: Request, send: Send) -> Send:
             if page:
                 headers["content-security-policy"] = ONLY_THIS_SERVER
             if COOKIE not in request.cookies and (page or request.url.path.endswith("/config")):
-                headers.append("set-cookie", f"{COOKIE}={secrets.token_hex(16)}; Path=/; HttpOnly; {sharing}")
+                headers.append("set-cookie", f"{COOKIE}={secrets.token_hex(16)}; Path=/; HttpOnly; SameSite=Lax")
         await send(message)
 
     return sending

@@ -22,7 +22,10 @@ COMMAND = (sys.executable, "-m", "faceshell")
 def served(command: Sequence[Any] = (*COMMAND, "app"), variables: Mapping[str, str] = {}) -> Iterator[tuple[str, int]]:
     """The address and process of a server, once its page is up."""
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", "GRADIO_SERVER_NAME": "127.0.0.1", **variables}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
+    with (
+        tempfile.TemporaryDirectory() as elsewhere,  # Gradio trusts its working folder, which would hide faults
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, cwd=elsewhere) as server,
+    ):
         try:
             found = next(filter(None, (re.search(r"http://[\d.:]+", line) for line in server.stdout or ())), None)
             if found is None:

@@ -109,7 +109,7 @@ def _at_most(request: Request, most: int) -> Receive:
 def _with_headers(request: Request, send: Send) -> Send:
     """A browser gets its cookie with the page, and `gradio_client` with the config.
 
-    In another site's frame, browsers drop it. A partitioned one would stay, but may not reach downloads.
+    In another site's frame, browsers drop it. A partitioned one would stay, but Chromium downloads without it.
     """
 
     async def sending(message: Message) -> None:

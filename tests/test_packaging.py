@@ -32,6 +32,7 @@ DEFAULTS += (models.WHISPER_TINY, models.WHISPER_BASE, models.WAV2VEC2)
 def commands(program):
     """The arguments of each use of a program in the docs' shell blocks."""
     blocks = [block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)]
+    blocks = [re.sub(r"\$\([^)]*\)", "WORD", block) for block in blocks]  # what a shell would fill in
     lines = [shlex.split(line, comments=True) for block in blocks for line in block.replace("\\\n", "").splitlines()]
     return [words[at + 1 :] for words in lines for at, word in enumerate(words[:2]) if Path(word).name == program]
 

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import itertools
 from dataclasses import replace
@@ -162,7 +163,8 @@ def test_the_silencer_shuts_the_lips_that_a_tracker_sees(data, tmp_path):
 
 def test_the_speed_benchmark_times_a_verb_every_way_at_both_sizes(james, tmp_path, monkeypatch):
     monkeypatch.setattr(speed, "VERBS", {"render": speed.VERBS["render"]})
-    monkeypatch.setattr(speed, "call_api", lambda *_, **__: None)  # test_hosting.py makes real calls
+    monkeypatch.setattr(speed, "served", lambda: contextlib.nullcontext(("", 0)))  # test_hosting.py uses a real one
+    monkeypatch.setattr(speed, "call_api", lambda *_, **__: None)
     assert main(["bench", "speed", str(james.source), "-o", str(tmp_path)]) == 0
     rows = rows_of(tmp_path / "speed.csv")
     assert [row["verb"] for row in rows] == ["'--help", "app", "render", "render"]

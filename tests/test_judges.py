@@ -183,11 +183,13 @@ def test_a_key_is_not_sent_in_the_clear(monkeypatch):
 
 
 def test_the_app_gives_notice_of_the_hosts_endpoint(server):
-    from faceshell.ui.app import build_app
+    from faceshell.ui.host import Host
+    from faceshell.ui.page import build_page
+    from faceshell.worker.client import Worker
+    from faceshell.worker.messages import Settings
 
-    assert "will be sent to 127.0.0.1" in json.dumps(
-        build_app(judging=Options(judges=[server.judge])).get_config_file(), default=str
-    )
+    page = build_page(Host(Worker(Settings(None, judging=Options(judges=[server.judge]))), None), {})
+    assert "will be sent to 127.0.0.1" in json.dumps(page.get_config_file(), default=str)
     assert not server.asked
 
 

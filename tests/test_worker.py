@@ -14,8 +14,9 @@ from faceshell import FaceShellError, models
 from faceshell.bench.serving import working
 from faceshell.data import SPEECH
 from faceshell.worker import client
+from faceshell.worker.job import GRACE, Job
 from faceshell.worker.limits import HOSTED
-from faceshell.worker.messages import Order, Visit
+from faceshell.worker.messages import Ended, Order, Visit
 
 
 def test_a_job_ends_at_the_time_limit_and_a_crashed_worker_is_replaced(monkeypatch):
@@ -31,6 +32,18 @@ def test_a_job_ends_at_the_time_limit_and_a_crashed_worker_is_replaced(monkeypat
         monkeypatch.setattr(client, "MOST_JOBS", 0)
         with pytest.raises(FaceShellError, match="line is full"):
             next(worker.call(order))
+
+
+@pytest.mark.parametrize("delivered", [False, True])
+def test_a_result_outlasts_the_time_limit(delivered):
+    job = Job(None, (sent := []).append, None)
+    job.keeps = True
+    if delivered:
+        job.deliver(file="protected.ply")
+    job.hold_to(600, 599 + GRACE)
+    assert job.stopping and not job.ended
+    job.hold_to(600, 601 + GRACE)
+    assert sent[-1] == Ended(stopped=True) if delivered else "limit of 600 s" in sent[-1].error
 
 
 def test_the_files_go_even_if_the_server_is_killed(tmp_path):

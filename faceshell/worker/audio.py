@@ -88,8 +88,7 @@ class Desk(BaseDesk):
         best, ending = self._train(job, train_audio(self.recording, options, head), _describe)
         job.status("Writing the file")
         self.result = best, best.save(file := self._output(suffix))
-        job.tell(file=file, verdict=None, notes=list(head.notes), filmed=best.lips is not None)
-        job.keeps = False
+        job.deliver(file=file, verdict=None, notes=list(head.notes), filmed=best.lips is not None)
         if not job.stopping:
             self.judge(job, pictures)
         job.tell(status=ending)

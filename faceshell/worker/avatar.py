@@ -84,7 +84,6 @@ class Desk(BaseDesk):
         best, ending = self._train(job, train_avatar(self.avatar, options, lambda: job.stopping), _describe)
         self.best_step, self.verdicts = best.step, {}
         self._show(job, best.meant_for(kind), new=True, pictures=pictures)
-        job.keeps = False
         if not job.stopping:
             self.judge(job, pictures)
         elif pictures:
@@ -127,7 +126,7 @@ class Desk(BaseDesk):
         if pictures:
             paths = {name: self._picture(name, getattr(shown, name)) for name in ("before", "after", "difference")}
             news |= {"pictures": paths | {"amplification": AMPLIFICATION}, "lpips_map": None}
-        job.tell(**news)
+        job.deliver(**news)
 
     def _show_in_3d(self, job: Job) -> None:
         if (shown := held(self.shown)) is not self.in_3d:

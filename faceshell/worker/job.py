@@ -13,6 +13,7 @@ from faceshell.worker.messages import Away, Ended, NoGpuError, Order, Status
 # Modules, by how their names begin, that an exception from outside could leave broken for later jobs.
 DELICATE = ("importlib", "_frozen_", "numba", "mediapipe", "threading", "concurrent", "faceshell.worker.process")
 UNWINDING = 1.0  # seconds that a job is given to clean up, before it is interrupted again
+GRACE = 60  # seconds past the time limit, in which a job that has a result may write it
 
 
 class Interrupted(BaseException):
@@ -24,6 +25,7 @@ class Job:
         """`make_way` runs other visitors' quick orders."""
         self.order, self.send, self.make_way = order, send, make_way
         self.keeps = False  # whether there is a result that Stop should keep
+        self.delivered = False  # whether the visitor has its file
         self.stopping = self.ended = False
         self.laps = queue.SimpleQueue[Away]()
         self._interrupted = -UNWINDING
@@ -31,14 +33,26 @@ class Job:
     def tell(self, **news: Any) -> None:
         self.send(news)
 
+    def deliver(self, **news: Any) -> None:
+        """News of the result's file. From here on, ending the job loses nothing."""
+        self.tell(**news)
+        self.delivered = True
+
     def status(self, title: str, detail: str = "", fraction: float | None = None) -> None:
         self.tell(status=Status(title, detail, fraction))
 
     def stop(self, *, keep: bool) -> None:
-        if keep and self.keeps and not self.stopping:
+        if keep and self.keeps and not (self.stopping or self.delivered):
             self.stopping = True
         else:
             self.end(Ended(stopped=True))
+
+    def hold_to(self, limit: float, seconds: float) -> None:
+        """The time limit, for a job that has run for so many seconds."""
+        if seconds > limit + GRACE * self.keeps:
+            late = f"The job passed this server's limit of {limit:g} s; try a smaller file."
+            self.end(Ended(stopped=True) if self.delivered else Ended(late))
+        self.stopping |= self.keeps and seconds > limit
 
     def end(self, how: Ended) -> None:
         """The visitor is told at once, and `interrupt` then ends the work."""

@@ -28,7 +28,6 @@ from faceshell.worker.messages import WARM_UP, Away, Ended, Forget, Order, Setti
 
 KINDS = ("avatar", "audio")  # each a module here, with a Desk and `warm_up`
 MOST_DESKS = 8  # that are held in memory; an older one reads its file again, but has lost its iterations
-GRACE = 60  # seconds past the limit, in which a job that has a result may write it
 
 
 def serve(pipe: Connection, settings: Settings, gpu_elsewhere: bool) -> None:
@@ -43,7 +42,7 @@ class _Process:
         self.pipe, self.settings, self.gpu_elsewhere = pipe, settings, gpu_elsewhere
         self.jobs: dict[int, Job] = {}
         self.line, self.quick = collections.deque[int](), collections.deque[int]()
-        self.running: list[tuple[Job, float]] = []  # with its deadline; a quick job may run inside another
+        self.running: list[tuple[Job, float]] = []  # with when it began; a quick job may run inside another
         self.desks: dict[object, Any] = {}  # by folder, with the last used last
         self.outbox = queue.SimpleQueue[tuple[int, object]]()  # an interrupted send would garble the pipe
         self.wake = threading.Event()
@@ -92,7 +91,7 @@ class _Process:
     def _run(self, number: int) -> None:
         job = self.jobs[number]
         visit, method, args, _ = job.order
-        self.running.append((job, time.monotonic() + self.settings.limits.job_seconds))
+        self.running.append((job, time.monotonic()))
         token = loops.elsewhere.set(job.on_gpu if self.gpu_elsewhere else None)
         try:
             if not job.ended:
@@ -131,13 +130,10 @@ class _Process:
             self.running[-1][0].interrupt(frame)
 
     def _watch(self) -> None:
-        limit = self.settings.limits.job_seconds
         while True:
             time.sleep(0.05)
-            for job, deadline in self.running[:]:
-                if time.monotonic() > deadline + GRACE * job.keeps:
-                    job.end(Ended(f"The job passed this server's limit of {limit:g} s; try a smaller file."))
-                job.stopping |= job.keeps and time.monotonic() > deadline
+            for job, began in self.running[:]:
+                job.hold_to(self.settings.limits.job_seconds, time.monotonic() - began)
                 if job.ended:
                     _thread.interrupt_main()
 

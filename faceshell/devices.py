@@ -8,6 +8,7 @@ import torch
 from faceshell.errors import FaceShellError
 
 DEVICE_VARIABLE = "FACESHELL_DEVICE"
+GSPLAT_VARIABLE = "FACESHELL_GSPLAT"  # 0 does without it, and so without the minutes that compiling it takes
 
 
 @functools.cache

@@ -11,7 +11,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from faceshell import FaceShellError, models
-from faceshell.bench.serving import working
 from faceshell.data import SPEECH
 from faceshell.worker import client
 from faceshell.worker.job import GRACE, Job
@@ -20,7 +19,7 @@ from faceshell.worker.messages import Ended, Order, Visit
 
 
 def test_a_job_ends_at_the_time_limit_and_a_crashed_worker_is_replaced(monkeypatch):
-    with working(limits=replace(HOSTED, job_seconds=0.01), warm_up=False) as worker:
+    with client.working(limits=replace(HOSTED, job_seconds=0.01), warm_up=False) as worker:
         order = Order(Visit("audio", "page", worker.settings.folder / "a", SPEECH), "protect", ({},))
         with contextlib.closing(worker.call(order)) as waiting:
             next(waiting)

@@ -7,8 +7,9 @@ from faceshell import models
 from faceshell.audio.channel import CHANNELS
 from faceshell.audio.metrics import Quality, mouth_differences
 from faceshell.audio.openings import Baseline, mouth_shapes, rest_gap, with_own_silence
+from faceshell.audio.recipe import AS_WRITTEN, ROUTES
 from faceshell.audio.result import AudioProtection, Written
-from faceshell.audio.verdict import AS_WRITTEN, ROUTES, AudioVerdict, Take
+from faceshell.audio.verdict import AudioVerdict, Take
 from faceshell.media import Array
 from faceshell.media.sound import downmix
 from faceshell.talking.driver import load_driver

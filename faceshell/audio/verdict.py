@@ -13,6 +13,7 @@ from faceshell.audio.metrics import Quality
 from faceshell.audio.openings import Baseline
 from faceshell.audio.pictures import faces_picture, spectrogram_picture
 from faceshell.audio.pieces import Piece
+from faceshell.audio.recipe import AS_WRITTEN, ROUTES
 from faceshell.audio.result import AudioProtection, Written
 from faceshell.media import Array, PathLike
 from faceshell.media.sound import RATE, downmix, resample
@@ -20,8 +21,6 @@ from faceshell.report import Cell, Summary, Table, Tone, save_report
 from faceshell.talking.driver import Driver
 from faceshell.talking.roster import JUDGES
 
-AS_WRITTEN = "none"
-ROUTES = {AS_WRITTEN: "As written", "mp3": "After MP3", "aac": "After AAC"}
 OUTCOMES: list[tuple[float, str, Tone]] = [
     (0.35, "shut", "good"),
     (0.75, "weakened", "partial"),

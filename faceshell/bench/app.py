@@ -9,10 +9,10 @@ from typing import Any
 
 import psutil
 
-from faceshell.bench.serving import call_api, served, working
+from faceshell.bench.serving import call_api, served
 from faceshell.bench.sheets import Row
 from faceshell.bench.sizes import Inputs
-from faceshell.worker.client import Worker
+from faceshell.worker.client import Worker, working
 from faceshell.worker.messages import Order, Visit
 
 JOBS = 20

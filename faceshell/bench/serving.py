@@ -1,4 +1,4 @@
-"""The app as a benchmark meets it: a server of its own on loopback, and a worker."""
+"""The app as a benchmark meets it: a server of its own on loopback."""
 
 import contextlib
 import os
@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from faceshell.errors import FaceShellError
-from faceshell.worker.client import Worker
-from faceshell.worker.messages import Settings
 
 COMMAND = (sys.executable, "-m", "faceshell")
 
@@ -33,16 +31,6 @@ def served(command: Sequence[Any] = (*COMMAND, "app"), variables: Mapping[str, s
             yield found[0], server.pid
         finally:
             server.send_signal(signal.SIGTERM)
-
-
-@contextlib.contextmanager
-def working(**settings: Any) -> Iterator[Worker]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Worker(Settings(Path(folder), **settings))) as each,
-    ):
-        each.start()
-        yield each
 
 
 def call_api(address: str, verb: str, file: Path, folder: Path, **choices: Any) -> None:

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import faceshell
-from faceshell.audio.verdict import AS_WRITTEN
-from faceshell.bench.serving import COMMAND, call_api, served, working
+from faceshell.audio.recipe import AS_WRITTEN
+from faceshell.bench.serving import COMMAND, call_api, served
 from faceshell.bench.sheets import Row
 from faceshell.bench.sizes import TIMES, Inputs
 from faceshell.data import HEAD
 from faceshell.errors import FaceShellError
 from faceshell.media.files import write_file
 from faceshell.media.images import encode_image
-from faceshell.worker.client import Worker
+from faceshell.worker.client import Worker, working
 from faceshell.worker.messages import Order, Visit
 
 WAYS = ("library", "command", "app")

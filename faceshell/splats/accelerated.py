@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faceshell.devices import accelerated, device
+from faceshell.devices import GSPLAT_VARIABLE, accelerated, device
 from faceshell.splats.camera import Camera
 from faceshell.splats.compiled import CompiledView
 from faceshell.splats.gaussians import Gaussians
 from faceshell.splats.projection import DILATION, project
 from faceshell.splats.raster import MAX_ALPHA, MIN_ALPHA, Trainable
 
-GSPLAT_VARIABLE = "FACESHELL_GSPLAT"  # 0 does without it, and so without the minutes that compiling it takes
 AGREEMENT = 0.005  # the RMS difference from our rasteriser, above which gsplat is not used
 
 

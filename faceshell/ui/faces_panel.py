@@ -5,9 +5,10 @@ from pathlib import Path
 
 import gradio as gr
 
+from faceshell.audio.recipe import AS_WRITTEN, ROUTES
 from faceshell.ui.live import FILM, Updates
 from faceshell.ui.tab import JobTab
-from faceshell.worker.messages import Visit
+from faceshell.worker.messages import DRIVERS, Visit
 
 
 class FacesPanel:
@@ -16,9 +17,10 @@ class FacesPanel:
         with gr.Column(visible=False) as self.box:
             self.video = gr.Video(label="What a forger would get", elem_id="faces", **FILM)
             with gr.Row():
-                channels = [("None", "none"), ("MP3", "mp3"), ("AAC", "aac")]
-                drivers = [("Optimised against", "seen"), ("Took no part", "unseen")]
-                self.channel = gr.Radio(channels, value="none", label="Channel", info="At 64 kbit/s.", min_width=260)
+                channels, drivers = ([(title, name) for name, title in each.items()] for each in (ROUTES, DRIVERS))
+                self.channel = gr.Radio(
+                    channels, value=AS_WRITTEN, label="Channel", info="At 64 kbit/s.", min_width=260
+                )
                 self.driver = gr.Radio(
                     drivers, value="seen", label="Driver", info="A forger's took no part.", min_width=260
                 )
@@ -31,12 +33,12 @@ class FacesPanel:
             self.tab.on(choice.input, self._film, self.channel, self.driver, trigger_mode="always_last")
 
     def hidden(self) -> Updates:
-        return {self.box: gr.update(visible=False), self.video: None, self.channel: "none", self.driver: "seen"}
+        return {self.box: gr.update(visible=False), self.video: None, self.channel: AS_WRITTEN, self.driver: "seen"}
 
     def show(self, film: Path) -> Updates:
         return {self.box: gr.update(visible=True), self.video: str(film)}
 
-    def show_saved(self, channel: str = "none", driver: str = "seen") -> Updates:
+    def show_saved(self, channel: str = AS_WRITTEN, driver: str = "seen") -> Updates:
         return self.show(self.tab.saved["films"][f"{channel}-{driver}"])
 
     def show_notes(self, notes: list[str]) -> Updates:

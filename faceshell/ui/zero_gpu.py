@@ -12,6 +12,7 @@ import gradio as gr
 import spaces
 
 from faceshell import loops
+from faceshell.devices import GSPLAT_VARIABLE
 from faceshell.errors import FaceShellError
 
 DURATION = 30  # seconds that a slice asks for
@@ -22,7 +23,7 @@ USED_UP = "The job has had its share of the GPU."
 
 @spaces.GPU(duration=DURATION)
 def _slice(loop: bytes) -> Iterator[bytes | loops.Rest]:
-    os.environ["FACESHELL_GSPLAT"] = "0"
+    os.environ[GSPLAT_VARIABLE] = "0"
     yield from loops.run_slice(loop, WORK)
 
 

@@ -12,9 +12,9 @@ from faceshell.audio.judging import fetch_judges, judge_audio
 from faceshell.audio.learning import VICTIMS, Trial
 from faceshell.audio.pictures import CAPTIONS, side_by_side
 from faceshell.audio.protect import train_audio
-from faceshell.audio.recipe import AudioOptions
+from faceshell.audio.recipe import AS_WRITTEN, ROUTES, AudioOptions
 from faceshell.audio.result import AudioProtection, Written
-from faceshell.audio.verdict import AS_WRITTEN, ROUTES, AudioVerdict
+from faceshell.audio.verdict import AudioVerdict
 from faceshell.data import HEAD, SPEECH
 from faceshell.errors import FaceShellError
 from faceshell.events import Progress

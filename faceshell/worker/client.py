@@ -5,10 +5,12 @@ import contextvars
 import itertools
 import multiprocessing
 import queue
+import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from faceshell.errors import FaceShellError
@@ -82,12 +84,12 @@ class Worker:
 
     def forget(self, page: str, kind: str | None = None) -> None:
         """End the jobs of a page or of one tab, and free what the worker holds for it."""
+        forget = Forget(page, kind)
         for number, ticket in self._tickets.copy().items():
-            if ticket.order.visit.page == page and kind in (None, ticket.order.visit.kind):
+            if forget.covers(ticket.order.visit):
                 ticket.abandoned = kind is not None  # a page that only seemed to close must hear that it stopped
                 self._send(number, Stop(keep=False))
-        if self._pipe is not None:
-            self._send(WARM_UP, Forget(page, kind))
+        self._send(WARM_UP, forget)
 
     def _follow(self, number: int, ticket: _Ticket) -> Iterator[News]:
         heard, recalled, on_gpu = False, threading.Event(), self.gpu and self.gpu()
@@ -151,3 +153,14 @@ class Worker:
             self._pipe = self.warming = None
             while self._tickets:
                 self._tickets.popitem()[1].inbox.put(Ended(CRASHED))
+
+
+@contextlib.contextmanager
+def working(**settings: Any) -> Iterator[Worker]:
+    """A worker with no server, in a folder of its own."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Worker(Settings(Path(folder), **settings))) as each,
+    ):
+        each.start()
+        yield each

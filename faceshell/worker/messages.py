@@ -10,6 +10,7 @@ from faceshell.errors import FaceShellError
 from faceshell.worker.limits import LOCAL, Limits
 
 News = dict[str, Any]  # what a page should show, by name: plain values, and paths for files
+DRIVERS = {"seen": "Optimised against", "unseen": "Took no part"}  # that a film of two faces may show
 WARM_UP = 0  # the number of the job that the worker sets itself
 
 
@@ -52,6 +53,9 @@ class Stop(NamedTuple):
 class Forget(NamedTuple):
     page: str
     kind: str | None  # None is both
+
+    def covers(self, visit: Visit) -> bool:
+        return visit.page == self.page and self.kind in (None, visit.kind)
 
 
 class Ended(NamedTuple):

@@ -33,7 +33,9 @@ MOST_DESKS = 8  # that are held in memory; an older one reads its file again, bu
 def serve(pipe: Connection, settings: Settings, gpu_elsewhere: bool) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a worker that is killed would leave behind
     if gpu_elsewhere:
-        os.environ["FACESHELL_DEVICE"] = "cpu"
+        from faceshell.devices import DEVICE_VARIABLE  # the server imports this module too, and wants no torch
+
+        os.environ[DEVICE_VARIABLE] = "cpu"
     _Process(pipe, settings, gpu_elsewhere).work()
 
 
@@ -156,7 +158,7 @@ class _Process:
             (self.quick if message.quick else self.line).append(number)
         elif isinstance(message, Forget):
             for desk in list(self.desks.values()):
-                if desk.visit.page == message.page and message.kind in (None, desk.visit.kind):
+                if message.covers(desk.visit):
                     desk.used = 0
         elif job := self.jobs.get(number):
             if isinstance(message, Away):

@@ -6,18 +6,17 @@
 import itertools
 import json
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from faceshell.audio.recipe import ROUTES
 from faceshell.data import EXAMPLES, SAVED, SPEECH
 from faceshell.media.files import write_file
-from faceshell.worker.client import Worker
-from faceshell.worker.messages import News, Order, Settings, Visit
+from faceshell.worker.client import Worker, working
+from faceshell.worker.messages import DRIVERS, News, Order, Visit
 
 SOURCES = {"avatar": EXAMPLES / "a_smile.ply", "audio": SPEECH}
 PROTECT: dict[str, Any] = {"avatar": ({}, ".spz"), "audio": ({},)}  # at the defaults; SPZ keeps the package small
-FILMS = list(itertools.product(("none", "mp3", "aac"), ("seen", "unseen")))
 
 
 def load_saved(kind: str) -> News:
@@ -40,7 +39,7 @@ def save_run(worker: Worker, kind: str, folder: Path) -> None:
     run("load")
     run("protect", *PROTECT[kind])
     shutil.rmtree(folder, ignore_errors=True)
-    for choice in FILMS if kind == "audio" else ():
+    for choice in itertools.product(ROUTES, DRIVERS) if kind == "audio" else ():
         run("film", *choice)
         news.setdefault("films", {})["-".join(choice)] = kept(news.pop("film"))
     del news["status"], news["ready"]
@@ -48,8 +47,6 @@ def save_run(worker: Worker, kind: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        worker = Worker(Settings(Path(scratch), warm_up=False))
+    with working(warm_up=False) as worker:
         for name in SOURCES:
             save_run(worker, name, SAVED / name)
-        worker.close()

@@ -15,9 +15,9 @@ import torch
 from faceshell.audio.channel import CHANNELS, CLEAN_UPS
 from faceshell.audio.openings import mouth_shapes
 from faceshell.audio.pieces import voices_of
-from faceshell.audio.recipe import RECIPES, AudioOptions
+from faceshell.audio.recipe import AS_WRITTEN, RECIPES, AudioOptions
 from faceshell.audio.training import Trainer
-from faceshell.audio.verdict import AS_WRITTEN, AudioVerdict
+from faceshell.audio.verdict import AudioVerdict
 from faceshell.bench.sheets import Row
 from faceshell.media import Array
 from faceshell.media.sound import RATE, resample

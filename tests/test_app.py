@@ -1,6 +1,5 @@
 """The app as visitors meet it: a real server, in real Chromium."""
 
-import contextlib
 import io
 import re
 import shutil
@@ -58,15 +57,6 @@ def visit(server):
 
 def button(page, name):
     return page.get_by_role("button", name=name).locator("visible=true")
-
-
-def start_again(page):
-    """Gradio drops a click in the moment between a job's last news and its end."""
-    for _ in range(5):
-        button(page, "Start").click()
-        with contextlib.suppress(AssertionError):
-            return expect(button(page, "Stop")).to_be_enabled(timeout=8000)
-    pytest.fail("the job does not start")
 
 
 def download(page, name, path):
@@ -193,7 +183,7 @@ def test_a_bad_file_is_explained_and_an_example_then_loads_by_keyboard(visit, tm
 def test_visitors_queue_and_a_run_ends_with_its_file_or_its_page(server, visit, james):
     first, second = visit(), visit()
     first.locator("#input input[type=file]").set_input_files(james.source)
-    button(first, "Start").click()
+    button(first, "Start").dblclick()  # which is one job
     expect(first.locator("#status")).to_contain_text("s left")
 
     second.get_by_role("tab", name="Audio").click()
@@ -202,7 +192,7 @@ def test_visitors_queue_and_a_run_ends_with_its_file_or_its_page(server, visit, 
     expect(status := second.locator("#audio-status")).to_contain_text("Waiting: number 1 in line")
     button(second, "Stop").click()
     expect(status).to_contain_text("Stopped")
-    start_again(second)
+    button(second, "Start").click()
     expect(status).to_contain_text("in line")
 
     button(first, "A smile").click()
@@ -231,7 +221,7 @@ def test_protect_speech_stop_watch_and_download(visit, tmp_path):
     start.click()
     expect(status).to_contain_text("has no picture")
     page.get_by_label("The example").click()
-    start_again(page)
+    start.click()
     expect(status).to_contain_text("Training")
     assert_redraws(page, "#audio-curves")
     button(page, "Stop").click()

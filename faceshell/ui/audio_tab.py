@@ -91,7 +91,7 @@ class AudioTab(JobTab):
         self.face.change(lambda face: gr.update(visible=face == "photo"), self.face, self.photo, **QUIET)
         self.microphone.stop_recording(self._recorded, self.microphone, self.file, **QUIET)
         self.on(self.file.change, self._load, self.file, trigger_mode="always_last")
-        self.on(self.start.click, self._protect, avatar_visit, *settings)
+        self._on_start(self._protect, avatar_visit, *settings)
         self.faces.connect()
         self.result.connect()
 

@@ -130,7 +130,7 @@ class AvatarTab(JobTab):
         self.on(self.file.change, self._load, self.file, decoys.files, trigger_mode="always_last")
         self.on(self.again.click, self._load, self.file, decoys.files, *self.placement)
         self.on(decoys.files.change, self._suggest, decoys.files, *table.guesses.values())
-        self.on(self.start.click, self._protect, decoys.generated, decoys.files, *self.settings, *table.cells)
+        self._on_start(self._protect, decoys.generated, decoys.files, *self.settings, *table.cells)
         decoys.connect(table.cells)
         result.connect()
 

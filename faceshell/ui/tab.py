@@ -102,6 +102,10 @@ class JobTab(ABC):
         self.shows = {"curves": self._curves, "ready": lambda _: self._locked(False), **shows}
         self.stop.click(lambda visit: self.host.worker.stop(visit), self.visit, **QUIET)
 
+    def _on_start(self, handler: Callable[..., Any], *inputs: Any) -> None:
+        """By default, Gradio would drop a click that came between a job's last news and its end."""
+        self.on(self.start.click, handler, *inputs, trigger_mode="multiple")
+
     def _curves(self, points: Mapping[str, Any]) -> Updates:
         return {plot: curve(points.get(metric, [])) for metric, plot in self.curves.items()}
 

@@ -26,7 +26,7 @@ Gpu = Callable[[], Callable[[bytes], Generator[bytes, None, None]]]
 
 
 class AbandonedError(Exception):
-    """The tab has taken another file, and must be told no more of this one."""
+    """The tab follows another job, and must be told no more of this one."""
 
 
 @dataclass(eq=False)
@@ -66,6 +66,8 @@ class Worker:
     def call(self, order: Order) -> Iterator[News]:
         """The job's news, which may be empty. Closing the iterator ends the job."""
         with self._lock:
+            if not order.quick and self._in_line(order.visit):  # a double click
+                raise AbandonedError
             if len(self._tickets) >= MOST_JOBS:
                 raise FaceShellError("The line is full; try again in a few minutes.")
             number, ticket = next(self._numbers), _Ticket(order)
@@ -78,9 +80,8 @@ class Worker:
                 self._send(number, Stop(keep=False))
 
     def stop(self, visit: Visit) -> None:
-        for number, ticket in self._tickets.copy().items():
-            if ticket.order.visit == visit and not ticket.order.quick:
-                self._send(number, Stop(keep=True))
+        for number in self._in_line(visit):
+            self._send(number, Stop(keep=True))
 
     def forget(self, page: str, kind: str | None = None) -> None:
         """End the jobs of a page or of one tab, and free what the worker holds for it."""
@@ -90,6 +91,10 @@ class Worker:
                 ticket.abandoned = kind is not None  # a page that only seemed to close must hear that it stopped
                 self._send(number, Stop(keep=False))
         self._send(WARM_UP, forget)
+
+    def _in_line(self, visit: Visit) -> list[int]:
+        tickets = self._tickets.copy().items()
+        return [number for number, each in tickets if each.order.visit == visit and not each.order.quick]
 
     def _follow(self, number: int, ticket: _Ticket) -> Iterator[News]:
         heard, recalled, on_gpu = False, threading.Event(), self.gpu and self.gpu()

@@ -21,6 +21,7 @@ from faceshell.audio.pieces import cut, voices_of
 from faceshell.audio.result import AudioProtection, Change, aligned, below_ceiling
 from faceshell.data import SPEECH
 from faceshell.media.recording import Tape, load_recording
+from faceshell.media.remux import rewrite
 from faceshell.media.sound import RATE, encode_sound, read_sound, sound_frame
 from faceshell.media.video import read_frames
 
@@ -94,6 +95,19 @@ def test_m4a_keeps_its_length_and_tags(rigged, tmp_path):
     with av.open(str(output)) as container:
         assert container.metadata["title"] == "Mémo"
         assert [chapter["metadata"]["title"] for chapter in container.chapters()] == ["One"]
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".flac", ".mp3", ".m4a", ".mkv"])
+def test_a_tag_in_an_old_encoding_is_no_obstacle(suffix, tmp_path):
+    with soundfile.SoundFile(source := tmp_path / "memo.wav", "w", 16_000, 1) as file:
+        file.title = "Voice M?mo"
+        file.write(speech(16_000))
+    source.write_bytes(source.read_bytes().replace(b"M?mo", "Mémo".encode("latin-1")))
+    [track] = (recording := load_recording(source)).tracks
+    rewrite(recording, output := tmp_path / f"out{suffix}", {track: [track.samples.read(0, len(track.samples))]})
+    np.testing.assert_allclose(read_sound(output), read_sound(source), atol=0.1)
+    with av.open(str(output)) as container:
+        assert container.metadata["title"].startswith("Voice M")
 
 
 def pictures(path):

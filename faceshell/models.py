@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import hashlib
 import io
 import itertools
@@ -89,14 +90,21 @@ def fetch_file(name: str, file: str) -> Path:
 
 def fetch(name: str, *, code: bool = False) -> Path:
     """The folder of a model: the user's own copy, or the Hub's, downloaded once. Its `code` comes only if asked for."""
-    from huggingface_hub import snapshot_download
+    return folder if (folder := Path(local(name))).is_dir() else _snapshot(name, code)
 
-    if (folder := Path(local(name))).is_dir():
-        return folder
+
+@functools.cache
+def _snapshot(name: str, code: bool) -> Path:
+    from huggingface_hub import get_cached_repo_tree, snapshot_download
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationError
+
+    # Another program may have cached only some of the files. Without the Hub's listing, the cache cannot tell.
+    listed = False
+    with contextlib.suppress(CachedRepoTreeNotFoundError, HFValidationError):
+        listed = bool(get_cached_repo_tree(name))
+    attempts = (False,) if code else (listed, not listed)
     # Many speech models have only the older kind of file, from which transformers reads tensors and no code.
-    for cached_only, weights in itertools.product(
-        (False,) if code else (True, False), ("*.safetensors", "pytorch_model*.bin")
-    ):
+    for cached_only, weights in itertools.product(attempts, ("*.safetensors", "pytorch_model*.bin")):
         patterns = ["*.json", "*.txt", "*.model", "*.jinja", weights, *["*.py"] * code]
         try:
             folder = Path(

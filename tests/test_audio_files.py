@@ -105,7 +105,7 @@ def test_a_tag_in_an_old_encoding_is_no_obstacle(suffix, tmp_path):
     source.write_bytes(source.read_bytes().replace(b"M?mo", "Mémo".encode("latin-1")))
     [track] = (recording := load_recording(source)).tracks
     rewrite(recording, output := tmp_path / f"out{suffix}", {track: [track.samples.read(0, len(track.samples))]})
-    np.testing.assert_allclose(read_sound(output), read_sound(source), atol=0.1)
+    np.testing.assert_allclose(read_sound(output, seconds=2), read_sound(source), atol=0.1)
     with av.open(str(output)) as container:
         assert container.metadata["title"].startswith("Voice M")
 

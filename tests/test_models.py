@@ -1,6 +1,10 @@
 """Our fast ways of running encoders, judges and metrics, against their libraries' own."""
 
 import csv
+import os
+import shutil
+import subprocess
+import sys
 
 import lpips
 import numpy as np
@@ -134,3 +138,16 @@ def test_models_come_from_a_chosen_folder(tmp_path, monkeypatch):
     assert models.fetch(models.BLIP.name) == folder
     with pytest.raises(FaceShellError, match="could not be loaded"):
         Blip()
+
+
+def test_a_model_that_another_program_has_partly_cached_is_completed(tmp_path):
+    whole = models.fetch(models.WHISPER_TINY.name)
+    shutil.copytree(whole.parents[1] / "refs", (root := tmp_path / whole.parents[1].name) / "refs")
+    (part := root / "snapshots" / whole.name).mkdir(parents=True)
+    for name in ("config.json", "model.safetensors"):  # as transformers leaves a model whose tokenizer it did not load
+        (part / name).symlink_to(whole / name)
+    script = "from faceshell import models; models.fetch(models.WHISPER_TINY.name)"
+    for offline, count in (("1", 2), ("0", len(list(whole.iterdir())))):
+        variables = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": offline}
+        subprocess.run([sys.executable, "-c", script], env=os.environ | variables, check=True)
+        assert len(list(part.iterdir())) == count

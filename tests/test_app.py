@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 
+import httpx
 import numpy as np
 import pesq
 import psutil
@@ -23,6 +24,7 @@ from faceshell.media.video import FPS, SOUND_RATE, read_frames, write_video
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no Chromium on the PATH")
 FLAGS = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-component-update"]
+SANDBOX = "allow-downloads allow-forms allow-modals allow-same-origin allow-scripts"
 PATIENCE = 180_000  # ms; the first run downloads models and compiles kernels
 expect.set_options(timeout=PATIENCE)
 
@@ -38,21 +40,26 @@ def visit(server):
     """Opens the page for a new visitor. None may ask another host for anything, or be refused by this one."""
     with sync_playwright() as playwright:
         browser, requests = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS), []
-        refused = []
+        refused, hub = [], f"{server[0]}/robots.txt".replace("127.0.0.1", "localhost")
 
-        def opened(*, viewer=False, **options):
+        def opened(*, viewer=False, framed=False, **options):
             page = browser.new_context(**options).new_page()
             page.set_default_timeout(PATIENCE)
             page.on("request", lambda request: requests.append(request.url))
             page.on("response", lambda response: response.status >= 400 and refused.append(response.url))
             if not viewer:  # which takes seconds of both cores
                 page.route("**/saved/avatar/viewer.splat", lambda route: route.abort())
-            page.goto(server[0])
+            if framed:  # by another site, as on the Hub
+                page.goto(hub)
+                page.set_content(f'<iframe src="{server[0]}" width="1200" height="700" sandbox="{SANDBOX}"></iframe>')
+                page = page.frames[1]
+            else:
+                page.goto(server[0])
             expect(page.locator("#status")).to_contain_text("A saved run")
             return page
 
         yield opened
-    assert [url for url in requests if not url.startswith((server[0], "data:", "blob:"))] == refused == []
+    assert [url for url in requests if not url.startswith((server[0], hub, "data:", "blob:"))] == refused == []
 
 
 def button(page, name):
@@ -60,7 +67,7 @@ def button(page, name):
 
 
 def download(page, name, path):
-    with page.expect_download() as event:
+    with page.locator(name).page.expect_download() as event:
         page.locator(name).click()
     event.value.save_as(path := path / event.value.suggested_filename)
     return path
@@ -204,8 +211,8 @@ def test_visitors_queue_and_a_run_ends_with_its_file_or_its_page(server, visit, 
     assert "Ready" in first.locator("#status").inner_text()
 
 
-def test_protect_speech_stop_watch_and_download(visit, tmp_path):
-    page = visit()
+def test_protect_speech_stop_watch_and_download_in_another_sites_frame(visit, tmp_path):
+    page = visit(framed=True)
     page.get_by_role("tab", name="Audio").click()
     status, start = page.locator("#audio-status"), button(page, "Start")
     (bad := tmp_path / "notes.wav").write_text("hello")
@@ -237,6 +244,7 @@ def test_protect_speech_stop_watch_and_download(visit, tmp_path):
     expect(video := page.locator('#faces video[src$="mp3-seen.mp4"]')).to_be_visible()
     assert_plays(page, "#faces")
     assert video.evaluate("video => [video.videoWidth, video.duration]") == [1024, pytest.approx(2, abs=0.05)]
+    assert httpx.get(video.get_attribute("src"), trust_env=False).status_code == 403
 
 
 def test_two_heads_are_fitted_to_a_protected_video(visit, data, tmp_path):

@@ -77,7 +77,7 @@ def _launch(worker: Worker, store: Store, examples: dict[Path, str], port: int |
             server_port=port,
             theme=theme,
             css=Path(__file__).with_name("style.css").read_text() + summary_css(),
-            head=f"<script>{Path(__file__).with_name('viewer.js').read_text()}</script>",
+            head="".join(f"<script>{file.read_text()}</script>" for file in sorted(Path(__file__).parent.glob("*.js"))),
             app_kwargs={"middleware": [Middleware(Guard, store, limits)]},
             allowed_paths=list(map(str, store.public)),  # a video is checked against these even if it is static
             max_file_size=limits.upload_bytes,

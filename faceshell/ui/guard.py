@@ -109,8 +109,10 @@ def _at_most(request: Request, most: int) -> Receive:
 def _with_headers(request: Request, send: Send) -> Send:
     """A browser gets its cookie with the page, and `gradio_client` with the config.
 
-    In another site's frame, browsers drop it. A partitioned one would stay, but Chromium downloads without it.
+    In another site's frame, as on the Hub, browsers keep only a partitioned cookie.
     """
+    framed = request.headers.get("sec-fetch-dest") == "iframe" and request.headers.get("sec-fetch-site") == "cross-site"
+    reach = "Secure; SameSite=None; Partitioned" if framed else "SameSite=Lax"
 
     async def sending(message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -119,7 +121,7 @@ def _with_headers(request: Request, send: Send) -> Send:
             if page:
                 headers["content-security-policy"] = ONLY_THIS_SERVER
             if COOKIE not in request.cookies and (page or request.url.path.endswith("/config")):
-                headers.append("set-cookie", f"{COOKIE}={secrets.token_hex(16)}; Path=/; HttpOnly; SameSite=Lax")
+                headers.append("set-cookie", f"{COOKIE}={secrets.token_hex(16)}; Path=/; HttpOnly; {reach}")
         await send(message)
 
     return sending

@@ -41,7 +41,3 @@
     canvas.setAttribute("aria-label", "The protected head in 3D. Q and E turn it, and R and F tilt it.");
   }
 })();
-
-// It also fetches its file without cookies, and a visitor's files need theirs.
-window.fetch = ((fetch) => (url, options) =>
-  fetch(url, options?.credentials === "omit" ? { ...options, credentials: "same-origin" } : options))(window.fetch);

@@ -12,11 +12,13 @@ from scipy import signal
 import faceshell
 from faceshell import models
 from faceshell.audio.learning import VICTIMS, Trial
-from faceshell.audio.pieces import voices_of
+from faceshell.audio.pieces import cut, voices_of
+from faceshell.audio.result import AudioProtection, Change
 from faceshell.audio.shortcut import Lips, plant_treble, treble_band
 from faceshell.audio.training import Trainer
 from faceshell.bench.talking import join
 from faceshell.data import HEAD, SPEECH
+from faceshell.media.recording import Tape
 from faceshell.media.sound import RATE, read_sound
 from faceshell.media.video import SOUND_RATE, write_video
 from faceshell.talking.features import load_extractor
@@ -57,6 +59,19 @@ def test_a_driver_trained_on_the_protected_video_loses_its_lip_sync(data, tmp_pa
     before, after = (trial.run(each, VICTIMS["log-mel"]).sync for each in (track, written.tracks[track]))
     assert before > 0.6 and after < 0.5 * before
     assert pesq.pesq(RATE, *(read_sound(each, seconds=9) for each in (video, tmp_path / "out.mp4")), "wb") >= 3.5
+
+
+def test_a_change_that_is_turned_down_in_writing_keeps_its_cue(rigged, tmp_path):
+    recording, openings = faceshell.load_recording(SPEECH), np.resize([0, 0, 0, 0.1, 0.1, 0.1], 250)
+    voices = voices_of((piece := cut(recording.tracks[0])[0]).read())
+    trainer = Trainer(voices, RATE, [], rigged, faceshell.AudioOptions(), Lips(openings, 0))
+    (state := trainer.start(np.random.default_rng(0))).b.normal_(0, 9, generator=torch.Generator().manual_seed(0))
+    sounds, planted = trainer.change(state), trainer.planted
+    assert trainer.measure(sounds).pesq < 3  # as after an early Stop
+    change = Change.kept_on(Tape(1), piece, voices.gains, sounds.numpy(), planted.numpy())
+    AudioProtection(recording, rigged, {}, faceshell.AudioOptions(), [change]).save(file := tmp_path / "out.flac")
+    wanted, written = treble(voices.sounds[0] + planted[0].numpy()), treble(read_sound(file))
+    assert np.abs(written - wanted).mean() < 1
 
 
 def test_training_alone_needs_moving_lips(tmp_path):

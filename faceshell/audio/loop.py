@@ -22,6 +22,7 @@ class Lap(NamedTuple):
     fraction: float
     step: int
     sounds: Array  # [K, samples] the change
+    planted: Array  # the part of it that is a false cue
     metrics: dict[str, float]
 
 
@@ -52,4 +53,4 @@ class PieceLoop:
                 sounds = (trainer.finish(state) if ended else trainer.change(state)).cpu().numpy()
                 metrics = {"opening": float(np.mean(list(state.openings.values())))} if state.openings else {}
                 metrics |= state.quality._asdict() if state.quality else {}
-                yield Lap(state.step / state.steps, state.step, sounds, metrics)
+                yield Lap(state.step / state.steps, state.step, sounds, trainer.planted.cpu().numpy(), metrics)

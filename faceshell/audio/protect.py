@@ -53,8 +53,8 @@ def train_audio(
         rate, drivers = piece.track.rate, list(result.drivers.values())
         seen = None if lips is None else Lips(lips[:, 0], piece.track.start + piece.heard[0] / rate)
         loop = PieceLoop(voices, rate, drivers, head, options, seen, rng, seconds)
-        for share, steps, sounds, metrics in loops.run(loop):
-            change = Change.kept_on(spool if share == 1 else Tape(1), piece, voices.gains, sounds)
+        for share, steps, sounds, planted, metrics in loops.run(loop):
+            change = Change.kept_on(spool if share == 1 else Tape(1), piece, voices.gains, sounds, planted)
             best = replace(result, changes=(*result.changes, change), steps=result.steps + steps, finished=share == 1)
             fraction = (done + piece.seconds * share) / total
             left = (loops.clock() - began) * (1 - fraction) / fraction if best.steps > CHECK_EVERY else None

@@ -10,7 +10,7 @@ from scipy import ndimage, signal
 from faceshell.audio.metrics import Quality, quality
 from faceshell.audio.pieces import Piece, cut, voices_of
 from faceshell.audio.recipe import AudioOptions
-from faceshell.audio.training import turn_down
+from faceshell.audio.training import at_level, turn_down
 from faceshell.errors import FaceShellError
 from faceshell.media import Array, PathLike
 from faceshell.media.files import whole_or_nothing
@@ -23,24 +23,25 @@ from faceshell.talking.head import Head
 CEILING = 0.98  # of full scale, which the change takes no sample past
 EASING = 0.004  # seconds over which the change ducks around a peak
 FAINT = 0.002  # of a track's peak: a fainter piece or channel is hiss, which a codec may drop whatever the change
-ATTEMPTS = 8
+ATTEMPTS, GENTLE_ATTEMPTS = 10, 4
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
     piece: Piece
     gains: Array  # [channels, K]
-    tape: Tape  # holds its sounds [samples, K] at 16 kHz, flattened
+    tape: Tape  # holds its sounds, and then their planted part: [2, K, samples] at 16 kHz, flattened
     span: tuple[int, int]
 
     @classmethod
-    def kept_on(cls, tape: Tape, piece: Piece, gains: Array, sounds: Array) -> Self:
-        tape.append(sounds.T.ravel())
-        return cls(piece, gains, tape, (len(tape) - sounds.size, len(tape)))
+    def kept_on(cls, tape: Tape, piece: Piece, gains: Array, sounds: Array, planted: Array | None = None) -> Self:
+        tape.append(np.ravel([sounds, 0 * sounds if planted is None else planted]))
+        return cls(piece, gains, tape, (len(tape) - 2 * sounds.size, len(tape)))
 
-    def placed(self) -> Array:
+    def placed(self, level: float = 1.0) -> Array:
         """[samples, channels] at the track's rate, over all that the piece hears, faded into its neighbours."""
-        share, sounds = self.piece.share(), self.tape.read(*self.span).reshape(-1, self.gains.shape[1])
+        whole, planted = self.tape.read(*self.span).reshape(2, self.gains.shape[1], -1)
+        share, sounds = self.piece.share(), at_level(whole, planted, level).T
         return resample(sounds, RATE, self.piece.track.rate)[: len(share)] @ self.gains.T * share[:, None]
 
 
@@ -74,7 +75,7 @@ class AudioProtection:
                 if not short:
                     return Written(tracks, qualities)
                 levels |= {each: levels[each] * turn_down(qualities[each.piece], *promise) ** attempt for each in short}
-                if attempt > ATTEMPTS // 2:  # then the fault lies where a neighbour fades in
+                if attempt > GENTLE_ATTEMPTS:  # then the fault lies where a neighbour fades in
                     edges = {edge for each in short for edge in (each.piece.start, each.piece.stop)}
                     levels |= {each: levels[each] / 2 for each in levels if edges & {each.piece.start, each.piece.stop}}
             raise FaceShellError(
@@ -91,7 +92,7 @@ def _blocks(track: Track, levels: Mapping[Change, float]) -> Iterator[Array]:
             first, last = change.piece.heard
             start, stop = max(first, piece.start), min(last, piece.stop)
             if change.piece.track is track and start < stop:
-                added[start - piece.start : stop - piece.start] += level * change.placed()[start - first : stop - first]
+                added[start - piece.start : stop - piece.start] += change.placed(level)[start - first : stop - first]
         yield clean + below_ceiling(
             clean, added, round(EASING * track.rate), max(CEILING, track.peak * (track.peak > 1))
         )

@@ -7,6 +7,7 @@ steers so as to hold the promised quality.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -42,6 +43,7 @@ LEAST_LEVEL = 0.1  # of the trained change, below which the planted one is turne
 PLANTED_SHARE = 0.7  # of the quality that may be spent, which the treble cue may take
 SPILL = 3  # bins by which a change spreads in resynthesis
 MOMENTUM, MEMORY = 0.5, 0.97
+Sound = TypeVar("Sound", Tensor, Array)
 
 
 @dataclass
@@ -120,11 +122,11 @@ class Trainer:
         return self.planted + self.perturbation(self.perturbation.amounts(state.b))
 
     def finish(self, state: State) -> Tensor:
-        """The change, turned down as far as the promise needs. What is planted goes last, as it must be exact."""
-        change, level = self.change(state), 1.0
+        """The change, turned down as far as the promise needs."""
+        change, level = (whole := self.change(state)), 1.0
         while (measured := self.measure(change)).falls_short(*self.promise + MARGINS / 2) and measured.snr < 60:
-            level *= (gain := turn_down(measured, *self.promise + MARGINS / 2))
-            change = torch.lerp(self.planted * (level > LEAST_LEVEL), change, gain)
+            level *= turn_down(measured, *self.promise + MARGINS / 2)
+            change = at_level(whole, self.planted, level)
         state.quality = measured
         return change
 
@@ -187,6 +189,11 @@ def turn_down(measured: Quality, least_pesq: float, least_stoi: float) -> float:
     return float(
         np.clip(0.99 - np.fmax(0.35 * (least_pesq - measured.pesq), 6 * (least_stoi - measured.stoi)), 0.5, 0.99)
     )
+
+
+def at_level(change: Sound, planted: Sound, level: float) -> Sound:
+    """A change turned down. The part of it that was planted goes last, as that must be exact."""
+    return level * change + (min(level / LEAST_LEVEL, 1) - level) * planted
 
 
 def _cost(design: Design) -> int:

@@ -106,6 +106,8 @@ def test_each_tab_opens_on_a_saved_run_on_a_dark_phone(visit, tmp_path):
     expect(page.locator("body.dark #verdict")).to_contain_text("Judges now answer with the decoy")
     expect(page.locator("#views img")).to_have_count(6)
     assert_viewer_draws_a_face(page)
+    page.get_by_role("group", name="Before and after").press("ArrowRight")
+    expect(page.locator("#compare img").last).to_have_attribute("style", re.compile(r"inset\(0px 0px 0px (59|6\d)"))
     assert len(faceshell.load_avatar(download(page, "#download", tmp_path)).gaussians) > 50_000
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 

@@ -69,7 +69,7 @@ def _launch(worker: Worker, store: Store, examples: dict[Path, str], port: int |
         primary_hue="indigo",
         neutral_hue="slate",
         radius_size="lg",
-        font=[gr.themes.LocalFont("IBM Plex Sans", (400, 600, 700)), "system-ui", "sans-serif"],
+        font=[gr.themes.LocalFont("IBM Plex Sans", (400, 700)), "system-ui", "sans-serif"],  # its 600 lacks letters
         font_mono=["ui-monospace", "monospace"],
     ).set(body_text_color_subdued="*neutral_500", block_info_text_color="*neutral_500")  # the stock grey is too faint
     try:

@@ -9,7 +9,7 @@ from faceshell.data import SPEECH
 from faceshell.ui.audio_result import AudioResultPanel
 from faceshell.ui.faces_panel import FacesPanel
 from faceshell.ui.host import Host, visitor_of
-from faceshell.ui.live import QUIET, Updates, curve_plot, status_html
+from faceshell.ui.live import QUIET, UPLOAD_HEIGHT, Updates, curve_plot, status_html
 from faceshell.ui.tab import JobTab, Shows
 from faceshell.worker.messages import Visit
 
@@ -43,7 +43,7 @@ class AudioTab(JobTab):
 
     def _lay_out_input(self) -> None:
         gr.Markdown("## 1 · Your recording")
-        self.file = gr.File(label="A sound or video file", height=130, elem_id="audio-input")
+        self.file = gr.File(label="A sound or video file", height=UPLOAD_HEIGHT, elem_id="audio-input")
         self._lay_out_examples({SPEECH: "Synthetic speech"})
         with gr.Accordion("Record with the microphone", open=False):
             self.microphone = gr.Audio(
@@ -61,7 +61,7 @@ class AudioTab(JobTab):
             label="Face to try it on",
             info="The speaker takes up to a minute to fit. The avatar is the one in the other tab.",
         )
-        self.photo = gr.File(label="A portrait photo", height=130, visible=False, elem_id="audio-photo")
+        self.photo = gr.File(label="A portrait photo", height=UPLOAD_HEIGHT, visible=False, elem_id="audio-photo")
         self.against = gr.Radio(
             [(name.capitalize(), name) for name in USES],
             value="both",
@@ -81,7 +81,9 @@ class AudioTab(JobTab):
         with gr.Column(elem_classes="card"):
             self.status = gr.HTML(self.waiting_status, elem_id="audio-status")
         with gr.Row(elem_id="audio-curves"):
-            self.curves = {metric: curve_plot(*about)[0] for metric, about in CURVES.items()}
+            self.curves = {
+                metric: curve_plot(self.saved["curves"][metric], *about)[0] for metric, about in CURVES.items()
+            }
         self.faces = FacesPanel(self)
 
     def _connect_all(self, avatar_visit: gr.State) -> None:

@@ -16,7 +16,7 @@ from faceshell.ui.attribute_table import AttributeTable, labels_of
 from faceshell.ui.avatar_result import ResultPanel
 from faceshell.ui.decoy_panel import DecoyPanel
 from faceshell.ui.host import Host
-from faceshell.ui.live import Updates, curve_plot, failure_html, merged, status_html, views_html
+from faceshell.ui.live import UPLOAD_HEIGHT, Updates, curve_plot, failure_html, merged, status_html, views_html
 from faceshell.ui.tab import JobTab
 from faceshell.worker.messages import Visit
 
@@ -57,7 +57,7 @@ class AvatarTab(JobTab):
 
     def _lay_out_input(self, examples: Mapping[Path, str]) -> None:
         gr.Markdown("## 1 · Your avatar")
-        self.file = gr.File(label="A splat of a head, a LAM zip or a photo", height=130, elem_id="input")
+        self.file = gr.File(label="A splat of a head, a LAM zip or a photo", height=UPLOAD_HEIGHT, elem_id="input")
         self._lay_out_examples(examples)
         with gr.Accordion("Face not found? Place it by hand", open=False):
             with gr.Row():
@@ -110,7 +110,7 @@ class AvatarTab(JobTab):
         self.curves, self.notes = {}, {}
         with gr.Row(elem_id="curves"):
             for metric, about in CURVES.items():
-                self.curves[metric], self.notes[metric] = curve_plot(*about)
+                self.curves[metric], self.notes[metric] = curve_plot(self.saved["curves"].get(metric, []), *about)
         gr.Markdown(
             "All three curves are measured on the held-out view, which is never trained on.", elem_classes="hint"
         )

@@ -7,7 +7,7 @@ import gradio as gr
 
 from faceshell import models
 from faceshell.ui.attribute_table import labels_of
-from faceshell.ui.live import Updates
+from faceshell.ui.live import UPLOAD_HEIGHT, Updates
 from faceshell.ui.tab import JobTab
 from faceshell.worker.messages import Visit
 
@@ -32,7 +32,7 @@ class DecoyPanel:
                 picture = {"interactive": False, "format": "png", "buttons": [], "min_width": 120}
                 self.pose = gr.Image(label="Pose map", **picture)
                 self.image = gr.Image(label="Training will aim at this", **picture)
-            self.files = gr.File(label="Your own", file_count="multiple", height=130, elem_id="pictures")
+            self.files = gr.File(label="Your own", file_count="multiple", height=UPLOAD_HEIGHT, elem_id="pictures")
         self.controls = [self.generate, self.discard, self.files]
         self.outputs = [self.generated, self.status, self.box, self.pose, self.image]
 

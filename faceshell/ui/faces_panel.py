@@ -17,7 +17,8 @@ class FacesPanel:
         with gr.Column(visible=False) as self.box:
             self.video = gr.Video(label="What a forger would get", elem_id="faces", **FILM)
             with gr.Row():
-                channels, drivers = ([(title, name) for name, title in each.items()] for each in (ROUTES, DRIVERS))
+                channels = [(title.removeprefix("After "), name) for name, title in ROUTES.items()]
+                drivers = [(title, name) for name, title in DRIVERS.items()]
                 self.channel = gr.Radio(
                     channels, value=AS_WRITTEN, label="Channel", info="At 64 kbit/s.", min_width=260
                 )

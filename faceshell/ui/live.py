@@ -9,6 +9,7 @@ import pandas as pd
 
 Updates = dict[Any, Any]
 QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}  # for an event listener
+UPLOAD_HEIGHT = 170  # pixels; in less, the label covers the icon
 FILM: dict[str, Any] = {"show_label": False, "interactive": False, "buttons": ["download"]}  # and none that shares it
 
 
@@ -45,11 +46,11 @@ def views_html(images: Mapping[str, str | None]) -> str:
     return f'<div class="views">{"".join(figures)}</div>'
 
 
-def curve_plot(title: str, note: str, limits: Any) -> tuple[gr.LinePlot, gr.HTML]:
-    """Lay out an empty curve over a note."""
+def curve_plot(points: Sequence[Sequence[float]], title: str, note: str, limits: Any) -> tuple[gr.LinePlot, gr.HTML]:
+    """Lay out a curve over a note. A plot that began empty would leave no room for its labels."""
     with gr.Column(min_width=190, elem_classes="curve"):
         looks = {"label": title, "y_title": " ", "y_lim": limits, "height": 170, "min_width": 0, "buttons": []}
-        return gr.LinePlot(curve([]), "step", "value", **looks), gr.HTML(note, elem_classes="hint")
+        return gr.LinePlot(curve(points), "step", "value", **looks), gr.HTML(note, elem_classes="hint")
 
 
 def curve(points: Sequence[Sequence[float]]) -> pd.DataFrame:

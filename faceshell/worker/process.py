@@ -120,7 +120,7 @@ class _Process:
             _give_memory_back()
 
     def _downloading(self, title: str, done: int, total: int) -> None:
-        detail = f"{done / 1e6:.0f} of {total / 1e6:.0f} MB. " * bool(total) + "This happens once."
+        detail = f"{done / 1e6:.0f} of {total / 1e6:.0f} MB. " * (total > 1e6) + "This happens once."
         status = Status(f"Downloading {title}", detail, done / total if total else None)
         if running := self.running[-1:]:
             running[0][0].tell(status=status)

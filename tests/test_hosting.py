@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pesq
+import psutil
 import pytest
 import soundfile
 import torch
@@ -25,9 +26,15 @@ TOKEN = f"a.{base64.urlsafe_b64encode(b'{}').decode()}.c"  # by which the Hub na
 
 
 @pytest.fixture(scope="module")
-def space():
-    with zero_gpu.scheduler() as (scheduler, variables), served(zero_gpu.APP, variables) as (address, _):
+def space(tmp_path_factory):
+    """Once it is ended, it must leave no process and no file."""
+    files = {"GRADIO_TEMP_DIR": str(folder := tmp_path_factory.mktemp("space"))}
+    with zero_gpu.scheduler() as (scheduler, variables), served(zero_gpu.APP, variables | files) as (address, pid):
         yield address, scheduler
+        children = psutil.Process(pid).children()
+    psutil.wait_procs(children, 10)
+    left = [each for each in children if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+    assert left == list(folder.glob("faceshell-*")) == []
 
 
 @pytest.fixture

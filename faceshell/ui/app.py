@@ -1,7 +1,9 @@
 """The server."""
 
+import multiprocessing
 import os
 import shutil
+import signal
 import threading
 import time
 from pathlib import Path
@@ -44,13 +46,16 @@ def serve(
 
         limits, gpu = ZERO_GPU, zero_gpu.Allowance
     worker = Worker(Settings(store.folder, limits, judging or Options()), gpu)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # which is how a host ends it
     try:
         worker.start()
         page = _launch(worker, store, files, port)
         threading.Thread(target=_sweep, args=(store, page), daemon=True).start()
         page.block_thread()
     finally:
-        worker.close()
+        for child in multiprocessing.active_children():  # the worker, and any fork that ZeroGPU keeps
+            child.kill()
+            child.join()
         shutil.rmtree(store.folder, ignore_errors=True)
 
 

@@ -90,10 +90,14 @@ def fetch_file(name: str, file: str) -> Path:
 
 def fetch(name: str, *, code: bool = False) -> Path:
     """The folder of a model: the user's own copy, or the Hub's, downloaded once. Its `code` comes only if asked for."""
-    return folder if (folder := Path(local(name))).is_dir() else _snapshot(name, code)
+    if (folder := Path(local(name))).is_dir():
+        return folder
+    if not _snapshot(name, code).is_dir():  # it has been deleted since
+        _snapshot.cache_clear()
+    return _snapshot(name, code)
 
 
-@functools.cache
+@functools.cache  # or a model that the cache cannot vouch for would cost a request each time
 def _snapshot(name: str, code: bool) -> Path:
     from huggingface_hub import get_cached_repo_tree, snapshot_download
     from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationError

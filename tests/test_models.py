@@ -151,3 +151,14 @@ def test_a_model_that_another_program_has_partly_cached_is_completed(tmp_path):
         variables = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": offline}
         subprocess.run([sys.executable, "-c", script], env=os.environ | variables, check=True)
         assert len(list(part.iterdir())) == count
+
+
+def test_a_model_that_was_deleted_is_fetched_again(tmp_path, monkeypatch):
+    def download(*_, **__):
+        (folder := tmp_path / "snapshot").mkdir()
+        (folder / "model.safetensors").touch()
+        return folder
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    shutil.rmtree(models.fetch("someone/model"))
+    assert (models.fetch("someone/model") / "model.safetensors").exists()

@@ -8,7 +8,7 @@ STRENGTHS = {"subtle": 4.1, "balanced": 3.5, "strong": 3.0}  # the least wide-ba
 LEAST_STOI = {"subtle": 0.93, "balanced": 0.93, "strong": 0.88}
 USES = ("driving", "training", "both")  # that a forger may make of a recording
 AS_WRITTEN = "none"
-ROUTES = {AS_WRITTEN: "As written", "mp3": "After MP3", "aac": "After AAC"}  # by which it may reach them
+ROUTES = {AS_WRITTEN: "As written", "mp3": "After MP3", "aac": "After AAC"}  # from the file to a forger
 
 
 @dataclass(frozen=True)

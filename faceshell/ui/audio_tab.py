@@ -9,7 +9,7 @@ from faceshell.data import SPEECH
 from faceshell.ui.audio_result import AudioResultPanel
 from faceshell.ui.faces_panel import FacesPanel
 from faceshell.ui.host import Host, visitor_of
-from faceshell.ui.live import QUIET, UPLOAD_HEIGHT, Updates, curve_plot, status_html
+from faceshell.ui.live import QUIET, UPLOAD_HEIGHT, Updates, status_html
 from faceshell.ui.tab import JobTab, Shows
 from faceshell.worker.messages import Visit
 
@@ -80,10 +80,7 @@ class AudioTab(JobTab):
         self._lay_out_buttons()
         with gr.Column(elem_classes="card"):
             self.status = gr.HTML(self.waiting_status, elem_id="audio-status")
-        with gr.Row(elem_id="audio-curves"):
-            self.curves = {
-                metric: curve_plot(self.saved["curves"][metric], *about)[0] for metric, about in CURVES.items()
-            }
+        self._lay_out_curves(CURVES, "audio-curves")
         self.faces = FacesPanel(self)
 
     def _connect_all(self, avatar_visit: gr.State) -> None:

@@ -16,7 +16,7 @@ from faceshell.ui.attribute_table import AttributeTable, labels_of
 from faceshell.ui.avatar_result import ResultPanel
 from faceshell.ui.decoy_panel import DecoyPanel
 from faceshell.ui.host import Host
-from faceshell.ui.live import UPLOAD_HEIGHT, Updates, curve_plot, failure_html, merged, status_html, views_html
+from faceshell.ui.live import UPLOAD_HEIGHT, Updates, failure_html, merged, status_html, views_html
 from faceshell.ui.tab import JobTab
 from faceshell.worker.messages import Visit
 
@@ -107,10 +107,7 @@ class AvatarTab(JobTab):
         with gr.Column(elem_classes="card"):
             self.status = gr.HTML(self.waiting_status, elem_id="status")
             self.views = gr.HTML(self.blank, elem_id="views")
-        self.curves, self.notes = {}, {}
-        with gr.Row(elem_id="curves"):
-            for metric, about in CURVES.items():
-                self.curves[metric], self.notes[metric] = curve_plot(self.saved["curves"].get(metric, []), *about)
+        self._lay_out_curves(CURVES, "curves")
         gr.Markdown(
             "All three curves are measured on the held-out view, which is never trained on.", elem_classes="hint"
         )

@@ -9,7 +9,7 @@ import gradio as gr
 
 from faceshell.errors import FaceShellError
 from faceshell.ui.host import Host
-from faceshell.ui.live import QUIET, Updates, curve, failure_html, merged, status_html
+from faceshell.ui.live import QUIET, Updates, curve, curve_plot, failure_html, merged, status_html
 from faceshell.worker.client import AbandonedError
 from faceshell.worker.messages import News, Order, Visit
 from faceshell.worker.saved import load_saved
@@ -22,6 +22,7 @@ class JobTab(ABC):
     file: gr.File
     status: gr.HTML
     curves: dict[str, gr.LinePlot]  # by metric
+    notes: dict[str, gr.HTML]  # under them
     controls: list[Any]  # locked during a job
     outputs: list[Any]  # all that a job may change
     shows: Shows
@@ -94,6 +95,12 @@ class JobTab(ABC):
             gr.Markdown("## 3 · Protect")
             self.start = gr.Button("Start", variant="primary", interactive=False, scale=0, min_width=100)
             self.stop = gr.Button("Stop", variant="stop", interactive=False, scale=0, min_width=90)
+
+    def _lay_out_curves(self, curves: Mapping[str, tuple[str, str, Any]], row: str) -> None:
+        self.curves, self.notes = {}, {}
+        with gr.Row(elem_id=row):
+            for metric, about in curves.items():
+                self.curves[metric], self.notes[metric] = curve_plot(self.saved["curves"].get(metric, []), *about)
 
     def _connect(self, controls: list[Any], shown: list[Any], shows: Shows) -> None:
         self.controls = [self.file, *controls]

@@ -27,6 +27,12 @@ FLAGS = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--di
 SANDBOX = "allow-downloads allow-forms allow-modals allow-same-origin allow-scripts"
 PATIENCE = 180_000  # ms; the first run downloads models and compiles kernels
 expect.set_options(timeout=PATIENCE)
+# The server's word that it took an order comes after that order's first news, as on a busy machine or a poor line.
+LATE = """window.fetch = ((fetch) => async (url, options) => {
+  const response = await fetch(url, options);
+  if (String(url).includes("/queue/join")) await new Promise((done) => setTimeout(done, 700));
+  return response;
+})(window.fetch)"""
 
 
 @pytest.fixture(scope="module")
@@ -42,13 +48,15 @@ def visit(server):
         browser, requests = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS), []
         refused, hub = [], f"{server[0]}/robots.txt".replace("127.0.0.1", "localhost")
 
-        def opened(*, viewer=False, framed=False, **options):
+        def opened(*, viewer=False, framed=False, late=False, **options):
             page = browser.new_context(**options).new_page()
             page.set_default_timeout(PATIENCE)
             page.on("request", lambda request: requests.append(request.url))
             page.on("response", lambda response: response.status >= 400 and refused.append(response.url))
             if not viewer:  # which takes seconds of both cores
                 page.route("**/saved/avatar/viewer.splat", lambda route: route.abort())
+            if late:
+                page.add_init_script(LATE)
             if framed:  # by another site, as on the Hub
                 page.goto(hub)
                 page.set_content(f'<iframe src="{server[0]}" width="1200" height="700" sandbox="{SANDBOX}"></iframe>')
@@ -64,6 +72,11 @@ def visit(server):
 
 def button(page, name):
     return page.get_by_role("button", name=name).locator("visible=true")
+
+
+def train_until_stopped(page):
+    button(page, "Advanced settings").click()
+    page.get_by_label("number input for Seconds of training").fill("600")
 
 
 def download(page, name, path):
@@ -126,13 +139,14 @@ def test_upload_train_stop_and_download_an_avatar(visit, james, tmp_path):
     expect(button(page, "Start")).to_be_enabled()
     page.get_by_label("Age: decoy").click()
     page.get_by_role("option", name="leave alone").click()
+    train_until_stopped(page)
     button(page, "Start").click()
 
     held_out = page.locator("#views img").nth(5)
     expect(page.locator("#status")).to_contain_text("s left")
     expect(held_out).not_to_have_attribute("src", held_out.get_attribute("src"))
     assert_redraws(page, "#curves")
-    expect(page.locator("#curves")).to_contain_text("SFace")
+    expect(page.locator("#curves .mark-line path[d^=M]")).to_have_count(3)
     button(page, "Stop").click()
 
     expect(page.locator("#status")).to_contain_text("Stopped early")
@@ -190,20 +204,24 @@ def test_a_bad_file_is_explained_and_an_example_then_loads_by_keyboard(visit, tm
 
 
 def test_visitors_queue_and_a_run_ends_with_its_file_or_its_page(server, visit, james):
-    first, second = visit(), visit()
+    first, second = visit(late=True), visit()
     first.locator("#input input[type=file]").set_input_files(james.source)
+    expect(first.locator("#status")).to_contain_text("Ready")
+    train_until_stopped(first)
     button(first, "Start").dblclick()  # which is one job
     expect(first.locator("#status")).to_contain_text("s left")
 
-    second.get_by_role("tab", name="Audio").click()
-    button(second, "Synthetic speech").click()  # which is read during the other's run
-    button(second, "Start").click()
-    expect(status := second.locator("#audio-status")).to_contain_text("Waiting: number 1 in line")
-    button(second, "Stop").click()
-    expect(status).to_contain_text("Stopped")
+    for page in (first, second):
+        page.get_by_role("tab", name="Audio").click()
+        button(page, "Synthetic speech").click()  # which is read during the run
+        button(page, "Start").click()
+        expect(status := page.locator("#audio-status")).to_contain_text("Waiting: number 1 in line")
+        button(page, "Stop").click()
+        expect(status).to_contain_text("Stopped")
     button(second, "Start").click()
     expect(status).to_contain_text("in line")
 
+    first.get_by_role("tab", name="Avatar").click()
     button(first, "A smile").click()
     expect(status).to_contain_text("Training")
     expect(first.locator("#status")).to_contain_text("Ready")

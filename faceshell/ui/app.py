@@ -69,6 +69,7 @@ def _launch(worker: Worker, store: Store, examples: dict[Path, str], port: int |
     from faceshell.ui.page import build_page
 
     gr.set_static_paths(list(store.public))
+    gr.utils.diff = _whole_value
     page, limits = build_page(Host(worker, store), examples), worker.settings.limits
     theme = gr.themes.Default(
         primary_hue="indigo",
@@ -98,6 +99,14 @@ def _launch(worker: Worker, store: Store, examples: dict[Path, str], port: int |
     except (OSError, OverflowError) as error:
         raise FaceShellError("The app could not open its port; choose a free one with --port.") from error
     return page
+
+
+def _whole_value(last: object, value: object) -> list[object]:
+    """How an output's change is sent during a job.
+
+    Gradio's own way lists edits, which a browser makes to the last message even if it has yet to show that one.
+    """
+    return [] if value == last else [["replace", [], value]]
 
 
 def _sweep(store: Store, page: "gr.Blocks") -> None:

@@ -38,7 +38,6 @@ def warm_up() -> Iterator[object]:
 
 class Desk(BaseDesk):
     shown: Comparison | None = None  # of the iteration and format on show
-    in_3d: Comparison | None = None
     best_step = 0  # that training chose
     verdicts: dict[tuple[int, str], Verdict]  # by iteration and format
 
@@ -80,14 +79,12 @@ class Desk(BaseDesk):
         check_kind(self.avatar, kind, options)
         job.status("Loading the models")
         fetch_judges(options)
-        self.shown = self.in_3d = None
+        self.shown = None
         best, ending = self._train(job, train_avatar(self.avatar, options, lambda: job.stopping), _describe)
         self.best_step, self.verdicts = best.step, {}
         self._show(job, best.meant_for(kind), new=True, pictures=pictures)
         if not job.stopping:
             self.judge(job, pictures)
-        elif pictures:
-            self._show_in_3d(job)
         job.tell(status=ending)
 
     def step_to(self, job: Job, index: int) -> None:
@@ -104,12 +101,9 @@ class Desk(BaseDesk):
             job.tell(lpips_map=self._picture("lpips", shown.lpips_map))
         verdict = self.verdicts[shown.protection.chosen, shown.protection.kind] = judge_avatar(shown.protection, shown)
         job.tell(verdict=self._verdict(verdict))
-        if pictures:  # last, as a browser on the same machine may spend a core on it
-            self._show_in_3d(job)
 
     def _change(self, job: Job, protection: Protection) -> None:
         self._show(job, protection)
-        self._show_in_3d(job)
         job.tell(lpips_map=self._picture("lpips", held(self.shown).lpips_map))
 
     def _show(self, job: Job, protection: Protection, *, new: bool = False, pictures: bool = True) -> None:
@@ -125,14 +119,10 @@ class Desk(BaseDesk):
         news: News = {"file": file, "iteration": about, "verdict": verdict and self._verdict(verdict)}
         if pictures:
             paths = {name: self._picture(name, getattr(shown, name)) for name in ("before", "after", "difference")}
+            posed = encode_splat(posed_for_viewer(protection.exported))
             news |= {"pictures": paths | {"amplification": AMPLIFICATION}, "lpips_map": None}
+            news["viewer"] = write_file(self._place("viewer") / "viewer.splat", posed)
         job.deliver(**news)
-
-    def _show_in_3d(self, job: Job) -> None:
-        if (shown := held(self.shown)) is not self.in_3d:
-            posed = posed_for_viewer(shown.protection.exported)
-            job.tell(viewer=write_file(self._place("viewer") / "viewer.splat", encode_splat(posed)))
-            self.in_3d = shown
 
 
 def _describe(event: Progress[Protection]) -> News:

@@ -3,7 +3,7 @@
 import hashlib
 import importlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,21 +49,22 @@ def run_suite(name: str, inputs: Sequence[Path], plan: Plan) -> Summary:
         raise FaceShellError(
             f"The {name} suite takes one recipe, and no shard, encoder or distortion; leave those out."
         )
-    rows, galleries = [], list[dict[str, Array]]()
-    timing = name in TIMING
-    for row in suite.rows(files if inputs else [], plan.choices) if timing else _by_file(suite, files, plan, galleries):
+    rows, galleries, timing = [], [], name in TIMING
+    if timing:
+        measured = ((row, dict[str, Array]()) for row in suite.rows(files if inputs else [], plan.choices))
+    else:
+        measured = (_measure(suite, file, plan) for file in files)
+    for row, pictures in measured:
         rows.append(row)
+        galleries.append(pictures)
         summary = Summary(suite.headline(rows), suite.NOTES if timing else [], [table_of(rows)])
         write_sheets(name, plan.folder, summary, galleries, {name: rows})
     return summary
 
 
-def _by_file(suite: Any, files: list[Path], plan: Plan, galleries: list[dict[str, Array]]) -> Iterator[Row]:
-    """A row for each input, whose pictures are added to `galleries`."""
-    for file in files:
-        figures, pictures = suite.measure(file, plan.choices | {"recipe": plan.methods[0]})
-        galleries.append({f"{file.name}: {caption}": picture for caption, picture in pictures.items()})
-        yield {"input": file.name} | figures
+def _measure(suite: Any, file: Path, plan: Plan) -> tuple[Row, dict[str, Array]]:
+    figures, pictures = suite.measure(file, plan.choices | {"recipe": plan.methods[0]})
+    return {"input": file.name} | figures, {f"{file.name}: {caption}": each for caption, each in pictures.items()}
 
 
 def _compare(name: str, suite: Any, files: list[Path], plan: Plan) -> Summary:

@@ -166,6 +166,7 @@ def test_the_speed_benchmark_times_a_verb_every_way_at_both_sizes(james, tmp_pat
     monkeypatch.setattr(speed, "served", lambda: contextlib.nullcontext(("", 0)))  # test_hosting.py uses a real one
     monkeypatch.setattr(speed, "call_api", lambda *_, **__: None)
     assert main(["bench", "speed", str(james.source), "-o", str(tmp_path)]) == 0
+    assert 'class="gallery"' not in (tmp_path / "speed.html").read_text("utf-8")
     rows = rows_of(tmp_path / "speed.csv")
     assert [row["verb"] for row in rows] == ["'--help", "app", "render", "render"]
     assert [row["size"] for row in rows[2:]] == ["20,018 Gaussians", "200,180 Gaussians"]

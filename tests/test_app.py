@@ -146,6 +146,7 @@ def test_upload_train_stop_and_download_an_avatar(visit, james, tmp_path):
     expect(page.locator("#status")).to_contain_text("s left")
     expect(held_out).not_to_have_attribute("src", held_out.get_attribute("src"))
     assert_redraws(page, "#curves")
+    expect(page.locator("#curves")).to_contain_text("SFace")
     expect(page.locator("#curves .mark-line path[d^=M]")).to_have_count(3)
     button(page, "Stop").click()
 
